@@ -1,16 +1,16 @@
 """Plots of area models."""
 
-import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from companion import colors
+from companion.plots import axes
 
 
 def shrinkage(areas: pd.DataFrame, across: str, ax: Axes | None) -> Axes:
     """Join each area's ``direct`` estimate to the model's, against the column ``across``."""
-    ax = ax or plt.subplots()[1]
+    ax = axes(ax)
     areas = areas[areas[across] > 0]
     x = areas[across]
     ax.vlines(x, areas["direct"], areas["estimate"], color=colors.MUTED, linewidth=0.6)
