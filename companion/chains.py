@@ -1,7 +1,8 @@
 """Run Markov chains until they have converged, or say that they have not."""
 
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeAlias, TypeVar
 
@@ -18,6 +19,7 @@ Draws: TypeAlias = dict[str, Floats]
 # Longer runs are thinned for diagnosis. That can only lower the ESS, so the check is no weaker.
 _MOST_DIAGNOSED_DRAWS = 8000
 _FEWEST_DIAGNOSED_STEPS = 200
+_BATCH = 60_000
 _PROGRESS_UPDATES = 5
 
 
@@ -82,21 +84,14 @@ def diagnose(quantities: Mapping[str, Floats]) -> Convergence:
     """Find the worst R-hat and ESS among named arrays of shape (chains, steps, ...)."""
     chains, steps = next(iter(quantities.values())).shape[:2]
     thinning = math.ceil(steps / max(_MOST_DIAGNOSED_DRAWS // chains, _FEWEST_DIAGNOSED_STEPS))
-    rhats, sizes = {"": 1.0}, {"": math.inf}
+    rhats, sizes = [(1.0, "")], [(math.inf, "")]
     for name, draws in quantities.items():
-        series = draws[:, ::thinning].reshape(chains, math.ceil(steps / thinning), -1)
-        if not np.isfinite(series).all():
-            raise ConvergenceError(f"The sampler broke down: some draws of {name} are not finite.")
-        # A quantity that the model fixes varies by rounding alone, which has no R-hat.
-        moving = np.ptp(series, axis=(0, 1)) > 1e-12 * np.abs(series).max(axis=(0, 1))
-        if moving.any():
-            series = np.ascontiguousarray(series[..., moving].transpose(2, 0, 1))
-            with np.errstate(divide="ignore", invalid="ignore"):  # stuck chains have no variance
-                rhat, ess = _rhat_and_ess(series)
-            rhats[name] = float(np.nan_to_num(rhat, nan=np.inf).max())
-            sizes[name] = float(np.nan_to_num(ess).min())
-    worst_rhat, worst_ess = max(rhats, key=rhats.__getitem__), min(sizes, key=sizes.__getitem__)
-    return Convergence(rhats[worst_rhat], sizes[worst_ess], worst_rhat, worst_ess, chains, steps)
+        for series in _varying_series(draws[:, ::thinning], name):
+            rhat, ess = _worst_rhat_and_ess(series)
+            rhats.append((rhat, name))
+            sizes.append((ess, name))
+    (rhat, worst_rhat), (ess, worst_ess) = max(rhats), min(sizes)
+    return Convergence(rhat, ess, worst_rhat, worst_ess, chains, steps)
 
 
 def run_chains(
@@ -118,56 +113,90 @@ def run_chains(
     cores or a cluster with the same result.
     """
     current = list(samplers)
-    blocks: list[Draws] = []
+    kept: Draws = {}
     warmup_share, taken = warmup / steps, 0
     with progress_bar(warmup + steps, "Sampling") as bar, joblib.Parallel() as parallel:
         while True:
-            bar.total = round(steps * warmup_share) + steps
+            bar.total = warmup + steps
             stride = math.ceil((bar.total - taken) / _PROGRESS_UPDATES)
+            kept = _keep({}, kept, end=taken - warmup, steps=steps)
             while taken < bar.total:
                 length = min(stride, bar.total - taken)
                 moved = parallel(joblib.delayed(_advance)(sampler, length) for sampler in current)
-                current = [sampler for sampler, _ in moved]
-                blocks.append(_join([draws for _, draws in moved], axis=0))
-                taken += length
+                current, taken = [sampler for sampler, _ in moved], taken + length
+                kept = _keep(kept, _join([draws for _, draws in moved]), taken - warmup, steps)
+                del moved  # these draws can be large
                 bar.update(length)
-            blocks = [{name: x[:, -steps:] for name, x in _join(blocks, axis=1).items()}]
-            convergence = diagnose(monitor(blocks[0]))
+            convergence = diagnose(monitor(kept))
             if convergence.meets(standard):
-                return Run(blocks[0], convergence, current)
+                return Run(kept, convergence, current)
             if steps >= most_steps:
                 raise ConvergenceError(f"{_shortfall(convergence, standard)} {remedy}")
             growth = np.clip(1.3 * standard.ess / max(convergence.ess, 1), 1.5, most_growth)
             steps = min(math.ceil(steps * growth), most_steps)
+            warmup = round(steps * warmup_share)
 
 
-def _rhat_and_ess(series: Floats) -> tuple[Floats, Floats]:
-    """Give ArviZ's default R-hat and ESS for an array of (quantities, chains, steps).
+def _varying_series(draws: Floats, name: str) -> Iterator[Floats]:
+    """Yield arrays of (quantities, chains, steps), each small enough to stay in the cache."""
+    chains, steps = draws.shape[:2]
+    columns, width = draws.reshape(chains, steps, -1), math.ceil(_BATCH / (chains * steps))
+    for start in range(0, columns.shape[2], width):
+        series = np.ascontiguousarray(columns[..., start : start + width].transpose(2, 0, 1))
+        low, high = series.min(axis=(1, 2)), series.max(axis=(1, 2))
+        if not np.isfinite([low, high]).all():
+            raise ConvergenceError(f"The sampler broke down: some draws of {name} are not finite.")
+        # A quantity that the model fixes varies by rounding alone, which has no R-hat.
+        if (varies := high - low > 1e-12 * np.maximum(high, -low)).any():
+            yield series[varies]
 
-    ArviZ spends most of its time ranking the same draws twice, so the ranks are found here.
-    """
+
+def _worst_rhat_and_ess(series: Floats) -> tuple[float, float]:
+    """Give the worst of ArviZ's default R-hat and ESS, sparing it the work that it would repeat."""
     from arviz_stats.base import array_stats  # slow to import, and only samplers need it
 
     half = series.shape[2] // 2
     split = np.concatenate([series[..., :half], series[..., -half:]], axis=1)
-    bulk = _normal_scores(split)
-    tails = _normal_scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True)))
-    rhats = [array_stats.rhat(scores, method="identity") for scores in (bulk, tails)]
-    return np.fmax(*rhats), array_stats.ess(bulk, method="identity")
+    bulk, median = _normal_scores(split)
+    scores = np.concatenate([bulk, _normal_scores(np.abs(split - median))[0]])
+    with np.errstate(divide="ignore", invalid="ignore"):  # stuck chains have no variance
+        # R-hat rises with the share of the variance that lies between the chains.
+        between = scores.mean(axis=2).var(axis=1) / scores.var(axis=(1, 2))
+        rhat = array_stats.rhat(scores[np.nan_to_num(between).argmax()], method="identity")
+        ess = array_stats.ess(bulk, method="identity")
+    return float(np.nan_to_num(rhat, nan=np.inf, posinf=np.inf)), float(np.nan_to_num(ess).min())
 
 
-def _normal_scores(series: Floats) -> Floats:
-    """Replace each quantity's draws by the normal quantiles of their ranks. Ties share a rank."""
+def _normal_scores(series: Floats) -> tuple[Floats, Floats]:
+    """Give the normal quantile of each draw's rank, which ties share, and each series' median.
+
+    SciPy's ``rankdata`` would take four times as long, because it sorts stably.
+    """
     flat = series.reshape(len(series), -1)
     size = flat.shape[1]
-    quantiles = special.ndtri((np.arange(1, size + 0.5, 0.5) - 3 / 8) / (size + 1 / 4))
-    scores = np.empty(flat.shape)
-    for row, values in zip(scores, flat, strict=True):
-        order = values.argsort()
-        ends = np.flatnonzero(np.diff(values[order], append=np.inf)) + 1
-        ties = np.diff(ends, prepend=0)
-        row[order] = np.repeat(quantiles[2 * ends - ties - 1], ties)
-    return scores.reshape(series.shape)
+    order = flat.argsort(axis=1) + size * np.arange(len(flat))[:, None]
+    ordered = flat.take(order)
+    starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
+    ties = np.diff(starts, append=flat.size)
+    quantiles = _quantiles_of_half_ranks(size).take(2 * (starts % size) + ties - 1)
+    scores = np.empty(series.shape)
+    scores.put(order, np.repeat(quantiles, ties))
+    return scores, ordered[:, size // 2 - 1 : size // 2 + 1].mean(axis=1)[:, None, None]
+
+
+@functools.lru_cache(maxsize=1)
+def _quantiles_of_half_ranks(size: int) -> Floats:
+    return special.ndtri((np.arange(1, size + 0.5, 0.5) - 3 / 8) / (size + 1 / 4))
+
+
+def _keep(kept: Draws, draws: Draws, end: int, steps: int) -> Draws:
+    """Write draws into arrays of ``steps`` steps so that they end at ``end``, less any warm-up."""
+    for name, new in draws.items():
+        if name not in kept:
+            kept[name] = np.empty((len(new), steps, *new.shape[2:]), new.dtype)
+        if (count := min(new.shape[1], end)) > 0:
+            kept[name][:, end - count : end] = new[:, -count:]
+    return kept
 
 
 def _advance(sampler: SamplerT, steps: int) -> tuple[SamplerT, Draws]:
@@ -175,10 +204,10 @@ def _advance(sampler: SamplerT, steps: int) -> tuple[SamplerT, Draws]:
     return sampler, sampler.advance(steps)
 
 
-def _join(blocks: Sequence[Draws], axis: int) -> Draws:
-    if len(blocks) == 1:
-        return blocks[0]
-    return {name: np.concatenate([block[name] for block in blocks], axis) for name in blocks[0]}
+def _join(samplers: Sequence[Draws]) -> Draws:
+    if len(samplers) == 1:
+        return samplers[0]
+    return {name: np.concatenate([draws[name] for draws in samplers]) for name in samplers[0]}
 
 
 def _shortfall(found: Convergence, standard: Standard) -> str:

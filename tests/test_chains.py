@@ -33,10 +33,35 @@ def test_ess_matches_theory():
 
 @given(st.integers(0, 1000), st.integers(20, 101), st.sampled_from([0, 1, 8]))
 def test_the_diagnosis_equals_arviz_with_and_without_ties(seed, steps, decimals):
-    draws = np.random.default_rng(seed).normal(size=(4, steps)).cumsum(axis=1).round(decimals)
-    found = diagnose({"x": draws})
-    assert found.rhat == pytest.approx(max(array_stats.rhat(draws), 1))
-    assert found.ess == pytest.approx(array_stats.ess(draws))
+    draws = np.random.default_rng(seed).normal(size=(4, steps, 3)).cumsum(axis=1).round(decimals)
+    found, axes = diagnose({"x": draws}), {"chain_axis": 0, "draw_axis": 1}
+    assert found.rhat == pytest.approx(max(array_stats.rhat(draws, **axes).max(), 1))
+    assert found.ess == pytest.approx(array_stats.ess(draws, **axes).min())
+
+
+@pytest.mark.parametrize("place", [0, 77, 199])
+def test_one_chain_with_the_wrong_spread_is_found_among_many_quantities(place):
+    draws = np.random.default_rng(place).normal(size=(4, 200, 200))
+    draws[0, :, place] *= 4
+    assert diagnose({"x": draws}).rhat == pytest.approx(array_stats.rhat(draws[..., place]))
+
+
+def test_the_kept_draws_are_the_last_of_each_chain():
+    class Counter:
+        taken = 0
+
+        def advance(self, steps):
+            self.taken += steps
+            return {"step": np.arange(self.taken - steps, self.taken)[None]}
+
+    def monitor(draws):
+        steps = draws["step"].shape[1]
+        return {"x": np.random.default_rng(0).normal(size=(4, steps))}
+
+    found = run_chains([Counter()], warmup=7, steps=10, most_steps=999, monitor=monitor, remedy="")
+    steps = found.convergence.steps
+    assert steps > 10
+    np.testing.assert_array_equal(found.draws["step"][0], round(0.7 * steps) + np.arange(steps))
 
 
 def test_a_slow_chain_runs_longer_and_forgets_its_start():
