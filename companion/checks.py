@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from companion.arrays import Booleans, Floats, Seed
+from companion.arrays import Booleans, Floats, Integers, Seed
 
 Names: TypeAlias = str | Sequence[str] | None
 Codes: TypeAlias = Hashable | Collection[Hashable] | Mapping[str, Any]
@@ -84,6 +84,13 @@ def numbers(column: pd.Series, *, blanks: bool = False, minimum: float | None = 
     return values
 
 
+def mostly_numbers(column: pd.Series) -> bool:
+    """Tell numbers stored as text, as "1,200" and "12%" are, from labels."""
+    text = distinct(column)[1].astype(str).str.replace(r"[,%\s]", "", regex=True)
+    parsed = pd.to_numeric(text[text != ""], errors="coerce")
+    return bool(parsed.notna().sum() > len(parsed) / 2)
+
+
 def weights(column: pd.Series) -> Floats:
     """Read a column of weights: none blank or negative, and not all zero."""
     values = numbers(column, minimum=0)
@@ -92,19 +99,24 @@ def weights(column: pd.Series) -> Floats:
     return values
 
 
-def labels(column: pd.Series, *, blanks: bool = False) -> pd.Categorical:
+def labels(
+    column: pd.Series, *, blanks: bool = False, missing: Collection[Any] = ()
+) -> pd.Categorical:
     """Read a column as labels. Blanks are refused, or get the code -1 if ``blanks``.
 
     Spaces around a label are dropped and whole floats become integers. A categorical column keeps
     its order and its unused levels; other labels are sorted. Labels that differ only in letter
     case, in a full stop, or as 1 does from "1", may be one level or two, so they are refused.
+    The ``missing`` codes, matched as in `has_code`, count as blanks.
     """
     declared = isinstance(column.dtype, pd.CategoricalDtype)
     if declared:
         codes, found = column.cat.codes.to_numpy(), column.cat.categories
     else:
-        codes, found = pd.factorize(column)
+        codes, found = distinct(column)
     tidy = [_tidy(value) for value in found.tolist()]
+    for index in np.flatnonzero(_among(tidy, missing)):
+        tidy[index] = ""
     levels = [level for level in dict.fromkeys(tidy) if level != ""]
     if not types.is_numeric_dtype(found.dtype):
         _refuse_lookalikes(column.name, levels)
@@ -116,6 +128,17 @@ def labels(column: pd.Series, *, blanks: bool = False) -> pd.Categorical:
         _refuse_rows(column, codes < 0, "blank", "Give each row a label or drop those rows.")
     categories = pd.Index(levels, tupleize_cols=False)
     return pd.Categorical.from_codes(codes, categories, ordered=declared and column.cat.ordered)
+
+
+def distinct(column: pd.Series) -> tuple[Integers, pd.Index]:
+    """Number the values of a column as they stand, with -1 for a blank, and list them."""
+    try:
+        return pd.factorize(column)
+    except TypeError:
+        several = ~column.map(types.is_hashable).to_numpy(bool)
+        fault = f"a {type(column[several].iloc[0]).__name__}"
+        _refuse_rows(column, several, fault, "Give each of its values a column of its own.")
+        raise
 
 
 def as_text(label: Any) -> str:
@@ -155,10 +178,8 @@ def has_code(column: pd.Series, codes: Collection[Any]) -> Booleans:
     """Mark the rows that hold one of the codes, however it was typed: 99, 99.0 or " 99"."""
     if not codes:
         return np.zeros(len(column), dtype=bool)
-    wanted = {_code_key(code) for code in codes}
-    rows, found = pd.factorize(column)
-    matches = [_code_key(value) in wanted for value in found.tolist()]
-    return np.array([*matches, any(pd.isna(code) for code in codes)])[rows]
+    rows, found = distinct(column)
+    return np.append(_among(found.tolist(), codes), any(pd.isna(code) for code in codes))[rows]
 
 
 def same_labels(first: Iterable[Any], second: Iterable[Any], names: tuple[str, str]) -> None:
@@ -238,6 +259,12 @@ def _spelling(value: Any) -> str:
     return " ".join(text.casefold().replace("’", "'").split()).rstrip(".")
 
 
+def _among(values: list[Any], codes: Collection[Any]) -> Booleans:
+    # The code None means a blank, and not the answer "None".
+    wanted = {_code_key(code) for code in codes if pd.notna(code)}
+    return np.array([bool(wanted) and _code_key(value) in wanted for value in values], bool)
+
+
 def _code_key(value: Any) -> str | float:
     try:
         return float(value)
@@ -257,7 +284,7 @@ def _refuse_lookalikes(name: Hashable, levels: list[Any]) -> None:
 
 
 def _parse_numbers(column: pd.Series) -> Floats:
-    rows, found = pd.factorize(column)
+    rows, found = distinct(column)
     tidy = pd.Series([_tidy(value) for value in found.tolist()], dtype=object)
     parsed = pd.to_numeric(tidy, errors="coerce").to_numpy(dtype=float)
     unreadable = tidy[np.isnan(parsed) & (tidy != "")].tolist()

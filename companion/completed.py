@@ -115,12 +115,13 @@ class CompletedSets:
     def _follows(self, name: str, strata: str | None, items: list[str]) -> bool:
         """Say whether a variable is a constant, or a grouping of strata that are in the model."""
         frame = self.frames[0]
+        values = pd.Series(checks.distinct(frame[name])[0])
         if strata not in self.imputed:
-            return bool(frame[name].nunique(dropna=False) == 1)
+            return bool(values.nunique() == 1)
         groups = checks.labels(frame[strata]).codes
         # Where a stratum gave no answer, as when a poll did not ask, its label taught nothing.
         informed = np.isin(groups, groups[~self.imputed_rows(items)]).mean() > 0.99
-        return bool(informed and frame[name].groupby(groups).nunique(dropna=False).max() == 1)
+        return bool(informed and values.groupby(groups).nunique().max() == 1)
 
 
 def apply(function: Function, frame: pd.DataFrame) -> pd.Series:
@@ -146,7 +147,8 @@ def _read_long(long: pd.DataFrame) -> CompletedSets:
     long = long.drop(columns=flags)
     # A column that was added to the table, and differs between the sets, came from imputed items.
     for name in long.columns.difference(list(imputed), sort=False):
-        codes = pd.factorize(long[name])[0].reshape(m, people)
+        column = long[name].astype(str) if long[name].dtype == object else long[name]  # or lists
+        codes = pd.factorize(column)[0].reshape(m, people)
         if (varies := (codes != codes[0]).any(axis=0)).any():
             imputed[name] = varies
     index = pd.Index(rows.categories, name="row")

@@ -114,3 +114,21 @@ def test_a_typed_label_is_found_as_it_stands_or_as_text():
 def test_a_bad_seed_is_named(rng):
     with pytest.raises(ValueError, match="rng must be"):
         checks.generator(rng)
+
+
+def test_the_code_none_means_a_blank_and_not_the_answer_none():
+    assert checks.has_code(column("None", None, "Some"), [None]).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("value", [["a", "b"], {"a"}, {"a": 1}, np.arange(2)])
+@pytest.mark.parametrize("read", [checks.labels, checks.numbers, lambda x: checks.has_code(x, [9])])
+def test_several_values_in_one_cell_are_named(read, value):
+    with pytest.raises(ValueError, match=r"'q' is a \w+ in 1 row \(index 1\)"):
+        read(column("a", value, None))
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_numbers_in_text_are_told_from_labels(dtype):
+    assert checks.mostly_numbers(column("1,200", "12%", "1 200", "n/a", " ", None, dtype=dtype))
+    assert not checks.mostly_numbers(column("1", "2", "3 or more", "None", dtype=dtype))
+    assert not checks.mostly_numbers(column(None, dtype=dtype))

@@ -156,7 +156,7 @@ def rows_where(data: pd.DataFrame, condition: Any) -> Booleans:
 def _true_or_false(values: pd.Series, role: str) -> pd.Series:
     if not types.is_bool_dtype(values.dtype):
         values = values.astype(object)
-        if others := [x for x in values.dropna().unique() if x not in (0, 1)]:
+        if others := [x for x in checks.distinct(values)[1] if x not in (0, 1)]:
             raise ValueError(
                 f"{role}: a condition must be True or False in each row, as 'age >= 65' is, and "
                 f"not {checks.listed(others, most=3)}."
