@@ -43,7 +43,8 @@ def fit_table(
     ----------
     frame
         One row a person, or one row for each combination of answers with a column of counts.
-        A categorical column keeps its levels, even those that nobody chose.
+        A categorical column keeps its levels, even those that nobody chose. A row with no answer
+        and a blank count or weight is skipped. Rows that look like totals of others are refused.
     questions
         The columns to cross. By default, all but ``counts`` and ``weights``.
     counts

@@ -1,14 +1,14 @@
 """Draw the results of the table model."""
 
-import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
 from companion import colors
 from companion.counts.sensitivity import Sensitivity
+from companion.plots import axes
 
 
 def plot_sensitivity(curve: Sensitivity, threshold: float | None, ax: Axes | None) -> Axes:
-    ax = ax or plt.subplots()[1]
+    ax = axes(ax)
     table = curve.table.sort_index()
     ax.plot(table.index, table["estimate"], color=colors.IMPUTED, label="Estimate")
     band = f"{100 * curve.level:g}% interval"

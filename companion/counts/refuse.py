@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from companion import checks
-from companion.arrays import Floats, Integers
+from companion.arrays import Booleans, Floats, Integers
 from companion.counts.reports import Reports
 
 MOST_CELLS = 20_000
 MOST_LEVELS = 100
 _COUNT_NAMES = {"count", "counts", "n", "freq", "frequency", "weight", "weights"}
-_TOTAL_NAMES = ["Total", "Totals", "Subtotal", "Grand total"]
+_TOTAL_NAMES = ["Totals", "Subtotal", "Grand total"]
+_TOTAL_OR_ANSWER = ["Total", "All", "Sum"]
 
 
 def stray_numbers(levels: dict[str, list[Any]], answers: Integers) -> None:
@@ -37,36 +38,30 @@ def stray_numbers(levels: dict[str, list[Any]], answers: Integers) -> None:
             )
 
 
-def totals(answers: pd.DataFrame, people: Floats) -> None:
+def totals(answers: pd.DataFrame, people: Floats, codes: dict[str, list[Any]]) -> None:
     """Catch the margins of a typed or pivoted table, which would count everybody twice."""
-    half = people.sum() / 2
-    totals = np.any([checks.has_code(answers[name], _TOTAL_NAMES) for name in answers], axis=0)
-    if answers.shape[1] > 1:
-        # Under any other name, a margin holds half of everybody and breaks the table's pattern.
-        unshared = answers.apply(lambda column: column.isna() | ~column.duplicated(keep=False))
-        totals |= unshared.all(axis=1).to_numpy() & np.isclose(people, half) & (len(people) > 3)
-        for name in answers:
-            margin = checks.has_code(answers[name], ["All", "Sum"])
-            totals |= margin & np.isclose(people[margin].sum(), half)
-    if totals.any():
-        row = answers[totals].iloc[0]
-        raise ValueError(
-            f"The row with index {checks.listed([row.name])} ({checks.listed(row)}) looks like a "
-            "total of other rows, which would count people twice. Drop the totals, or relabel the "
-            "row if it is a real answer."
-        )
+    named = np.any([_named_totals(answers, name, people) for name in answers], axis=0)
+    for suspects, remedy in (
+        (named, "relabel it"),
+        (_unnamed_totals(answers, people, codes), "split its count over two rows"),
+    ):
+        if suspects.any():
+            row = answers[suspects].iloc[0]
+            raise ValueError(
+                f"The row with index {checks.listed([row.name])} ({checks.listed(row)}) looks like "
+                "a total of other rows, which would count people twice. Drop the totals or, if the "
+                f"row is a real answer, {remedy}."
+            )
 
 
 def merged_cells(answers: pd.DataFrame) -> None:
     """Catch a table that prints each label once, whose blanks would pass for missing answers."""
-    filled = answers.ffill()
-    if (
-        answers.duplicated().any()
-        and not filled.duplicated().any()
-        and filled.notna().all(axis=None)
-    ):
+    blank = answers.isna().to_numpy()
+    if not blank.any() or blank[0].any():
+        return
+    if answers.duplicated().any() and not answers.ffill().duplicated().any():
         raise ValueError(
-            f"The blanks in {checks.listed(answers.columns[answers.isna().any()])} seem to mean "
+            f"The blanks in {checks.listed(answers.columns[blank.any(axis=0)])} seem to mean "
             "'as above'. If so, fill them with ffill(). If they are missing answers, add up the "
             "rows that repeat."
         )
@@ -124,6 +119,38 @@ def unlinked(names: list[str], reports: Reports) -> None:
             f"Nobody answered both questions of {checks.listed(pairs)}, so the data say nothing of "
             "how they are related. Fit them in separate tables, with questions=."
         )
+
+
+def _named_totals(answers: pd.DataFrame, name: str, people: Floats) -> Booleans:
+    """Mark the rows that one question labels as totals, unless their counts show otherwise."""
+    column = answers[name]
+    marked = checks.has_code(column, _TOTAL_NAMES + _TOTAL_OR_ANSWER)
+    if not marked.any() or checks.has_code(column, _TOTAL_NAMES).any():
+        return marked
+    # A total would add up the rows that agree with it on every other question.
+    others = np.column_stack([checks.distinct(answers[x])[0] * (x != name) for x in answers])
+    groups = np.unique(others, axis=0, return_inverse=True)[1].ravel()
+    own, parts = (np.bincount(groups, people * x)[groups[marked]] for x in (marked, ~marked))
+    if checks.has_code(column, ["Total"]).any():
+        # Rounding can leave a total a little short of its parts, and omitted rows far above them.
+        return marked & (own.sum() >= 0.9 * parts.sum())
+    # "All" is a common answer, so one agreement may be chance. A blank beside it may mean "any".
+    compared = (parts > 0) & (others[marked] >= 0).all(axis=1)
+    half = answers.shape[1] > 1 and np.isclose(people[marked].sum(), people.sum() / 2)
+    return marked & (np.allclose(own[compared], parts[compared]) and (half or compared.sum() > 1))
+
+
+def _unnamed_totals(answers: pd.DataFrame, people: Floats, codes: dict[str, list[Any]]) -> Booleans:
+    """Mark a row that holds half of everybody, under blanks or labels that no other row has."""
+    half = np.isclose(people, people.sum() / 2)
+    if not half.any() or answers.shape[1] == 1 or len(people) <= 3:
+        return np.zeros_like(half)
+    apart = np.ones_like(half)
+    for name, column in answers.items():
+        # Neither a declared code nor one of a question's only two answers can head a total.
+        lone = ~column.duplicated(keep=False) & ~checks.has_code(column, codes[name])
+        apart &= (column.isna() | (lone & (column.nunique() > 2))).to_numpy()
+    return half & apart & (apart.mean() <= 0.5)
 
 
 def _letters(label: Any) -> str:

@@ -75,6 +75,7 @@ def read_table(
     checks.columns(frame, names + sizes, "questions, counts and weights")
     if not names:
         raise ValueError("There are no questions. Give a column for each, beside the counts.")
+    frame = _without_separators(frame, names, sizes)
     people, weighting_effect = _read_people(frame, counts, weights, allow_fractions)
 
     codes = checks.codes_by_column(missing, names, "missing")
@@ -88,8 +89,9 @@ def read_table(
     if questions is None:
         refuse.stray_numbers(levels, answers)
     if counts is not None:
-        refuse.totals(frame[names], people)
-        refuse.merged_cells(frame[names])
+        typed = frame[names]
+        refuse.totals(typed, people, codes)
+        refuse.merged_cells(typed)
     refuse.unusable_levels(levels)
     refuse.near_codes(codes, levels)
     refuse.unused_codes(frame, codes, levels)
@@ -98,6 +100,18 @@ def read_table(
     reports = _count_reports(meanings, answers[people > 0], people[people > 0])
     refuse.unlinked(names, reports)
     return Table(levels, reports, weighting_effect)
+
+
+def _without_separators(frame: pd.DataFrame, names: list[str], sizes: list[str]) -> pd.DataFrame:
+    """Drop the rows that have no answer and no count or weight, and so stand for nobody.
+
+    Without counts or weights, a blank row is a person who answered nothing.
+    """
+    unsized = [np.isnan(checks.numbers(frame[name], blanks=True)) for name in sizes]
+    if not np.any(unsized):
+        return frame
+    blank = np.all([*unsized, *(checks.has_code(frame[x], [None, ""]) for x in names)], axis=0)
+    return frame if blank.all() else frame[~blank]
 
 
 def _read_people(
@@ -124,12 +138,7 @@ def _read_question(
     column: pd.Series, codes: list[Any], narrowed: Mapping[Any, Any]
 ) -> tuple[list[Any], tuple[tuple[int, ...], ...], Integers]:
     """Return a question's levels, what each of its answers allows, and each row's answer."""
-    inexact = [*codes, *narrowed]
-    labels = checks.labels(column.mask(checks.has_code(column, inexact)), blanks=True)
-    declared = labels.categories
-    labels = labels.remove_categories(declared[checks.has_code(declared.to_series(), inexact)])
-    if len(labels.categories) < len(declared):  # removing sorts an unordered categorical
-        labels = labels.reorder_categories([x for x in declared if x in labels.categories])
+    labels = checks.labels(column, blanks=True, missing=[*codes, *narrowed])
     levels = labels.categories.tolist()
 
     meanings: list[tuple[int, ...]] = [(code,) for code in range(len(levels))]

@@ -40,6 +40,12 @@ def with_value(column, value):
         (with_value("secession", " Yes"), {}),
         (with_value("independence", -9), {"missing": ["DK", -9, "Refused"]}),
         (with_row("Yes", "Yes", "Yes", 0), {}),
+        (pd.read_csv(io.StringIO(POLL.to_csv(index=False).replace("\nNo", "\n,,,\nNo"))), {}),
+        (with_row(" ", "", None, " "), {}),
+        (
+            PEOPLE.assign(w=2.5).reset_index(drop=True).reindex(range(-2, 2074)),
+            {"counts": None, "weights": "w"},
+        ),
         (
             POLL.replace({"secession": {"DK": 9}}),
             {"missing": dict.fromkeys(YES, "DK") | {"secession": 9}},
@@ -67,6 +73,8 @@ def test_codes_belong_to_their_question_and_categories_keep_their_order():
         (with_value("count", -1), {}, "'count' is negative"),
         (with_value("count", "many"), {}, "must hold numbers, but has 'many'"),
         (with_value("count", None), {}, "'count' is blank"),
+        (with_row("Yes", None, None, None), {}, "'count' is blank"),
+        (POLL.assign(secession=[["Yes", "No"]] * 27), {}, "'secession' is a list in 27 rows"),
         (with_value("count", np.inf), {}, "infinite"),
         (with_value("count", 1.191), {}, "fractions.*design_effect"),
         (with_value("count", 1e30), {}, "people, and the limit"),
@@ -139,6 +147,58 @@ def test_real_answers_that_resemble_faults_are_kept():
     letters = pd.DataFrame({"m": [1, 2, 1, 2], "n": [1, 1, 2, 2]})
     assert cp.fit_table(letters, questions=["m", "n"]).bounds(n=1) == (0.5, 0.5)
     assert fit_slovenia(with_value("count", 21.5), design_effect=1).people == 2074.5
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("Partial", "x", 30), ("Partial", "y", 25), ("Total", "x", 12), ("Total", "y", 33)],
+        [("Some", "x", 30), ("Some", "y", 20), ("All", "x", 10), ("All", "y", 40)],
+        [("Voted", "x", 20), ("Voted", "y", 20), ("Voted", "z", 10), ("Stayed home", None, 50)],
+        [("x", "x", 20), ("x", "y", 10), ("y", "x", 5), ("y", "y", 15), ("DK", "DK", 50)],
+        [("w", "w", 20), ("x", "x", 10), ("y", "y", 20), ("z", "z", 50)],
+    ],
+)
+def test_a_real_row_that_resembles_a_total_is_kept(rows):
+    table = pd.DataFrame(rows, columns=["a", "b", "count"])
+    missing = ["DK"] * ("DK" in rows[-1])
+    assert cp.fit_table(table, counts="count", missing=missing, prior=1, rng=1).people == 100
+
+
+@pytest.mark.parametrize("name", ["Total", "All", "Sum", "Subtotal"])
+@pytest.mark.parametrize("kept", [np.s_[:, :], np.s_[:-1, :], np.s_[:, :-1], np.s_[1:-1, :]])
+def test_the_margins_of_a_crosstab_are_refused(name, kept):
+    crossed = pd.crosstab(PEOPLE.secession, PEOPLE.attendance, margins=True, margins_name=name)
+    with pytest.raises(ValueError, match="total of other rows"):
+        fit_slovenia(crossed.iloc[kept].stack().reset_index(name="count"))
+
+
+@pytest.mark.parametrize("beside", ["All", None])
+def test_subtotals_over_several_questions_are_refused(beside):
+    subtotals = POLL.groupby("secession", as_index=False)["count"].sum()
+    table = pd.concat([POLL, subtotals.assign(attendance="All", independence=beside)])
+    with pytest.raises(ValueError, match="total of other rows"):
+        fit_slovenia(table)
+
+
+@pytest.mark.parametrize("total", [99, 100, 130])
+def test_a_total_need_not_add_up_exactly_to_be_refused(total):
+    table = pd.DataFrame({"a": ["x", "y", "Total"], "count": [60, 40, total]})
+    with pytest.raises(ValueError, match="total of other rows"):
+        cp.fit_table(table, counts="count")
+
+
+def test_the_remedy_for_an_ambiguous_row_works():
+    rows = [("x", "x", 20), ("x", "y", 10), ("y", "x", 5), ("y", "y", 15), ("z", None, 50)]
+    table = pd.DataFrame(rows, columns=["a", "b", "count"])
+    with pytest.raises(ValueError, match="split its count over two rows"):
+        cp.fit_table(table, counts="count")
+    split = table.iloc[[0, 1, 2, 3, 4, 4]].assign(count=[20, 10, 5, 15, 25, 25])
+    assert cp.fit_table(split, counts="count", prior=1, rng=1).bounds(a="z") == (0.5, 0.5)
+
+
+def test_without_counts_a_blank_row_is_a_person():
+    assert cp.fit_table(pd.DataFrame({"a": ["x", "y", None, "y"]})).bounds(a="x") == (0.25, 0.5)
 
 
 def test_the_order_of_the_rows_does_not_change_the_draws():
