@@ -49,7 +49,9 @@ def publish(
     ----------
     table
         What ``total``, ``mean``, ``ratio`` or ``proportion`` returned, or any frame indexed by
-        cell with the columns ``estimate``, ``standard_error``, ``low``, ``high`` and ``n``.
+        cell with the columns ``estimate``, ``standard_error``, ``low`` and ``high``, such as an
+        area model's ``summary()``. Without a column ``n`` of sample sizes, no cell is withheld for
+        its size, and a note says so.
     title, notes
         The heading, and any lines to go under the table, such as its source.
     rules
@@ -105,7 +107,7 @@ def publish(
         table=cells,
         title=str(title),
         footnotes=reasons[broken.any()].to_dict(),
-        notes=[*map(str, checks.as_list(notes)), *_level_note(table.attrs.get("level"))],
+        notes=[*map(str, checks.as_list(notes)), *_own_notes(table, checked)],
         _rules=checked,
         _across=across if table.index.nlevels > 1 else None,
         _style=exports.Style(percent, checks.whole_number(decimals, "decimals", minimum=0)),
@@ -120,15 +122,16 @@ class PublishedTable:
     Attributes
     ----------
     table
-        Each cell's ``estimate``, ``standard_error``, ``low``, ``high``, ``cv``, ``n`` and
-        ``status``, which may be ``"suppressed"``; its ``answered``, ``effective_n`` and ``tier``,
+        Each cell's ``estimate``, ``standard_error``, ``low``, ``high``, ``cv`` and ``status``,
+        which may be ``"suppressed"``; its ``n``, ``answered``, ``effective_n`` and ``tier``,
         where the table had them; and its ``flag`` letters with their ``footnotes``.
     title
         The heading.
     footnotes
         The reason for each flag that appears.
     notes
-        The caller's notes, and the level of the intervals if the table recorded it.
+        The caller's notes, the level of the intervals if the table recorded it, and whether sample
+        sizes were lacking.
     """
 
     table: pd.DataFrame
@@ -192,16 +195,18 @@ class PublishedTable:
 
 
 def _read_table(table: pd.DataFrame) -> pd.DataFrame:
-    names = checks.columns(table, [*FIGURES, "n"], "table")
+    names = checks.columns(table, FIGURES, "table")
     if isinstance(table.index, pd.RangeIndex) and table.index.name is None:
         raise ValueError("table must be indexed by its cells' labels: use set_index or index_col=.")
     if table.index.has_duplicates:
         repeated = checks.listed(table.index[table.index.duplicated()].unique())
         raise ValueError(f"table has several rows for {repeated}. Give each cell its own labels.")
-    names += [name for name in ("answered", "effective_n") if name in table]
+    names += [name for name in ("n", "answered", "effective_n") if name in table]
     table = table.assign(**{name: checks.numbers(table[name], blanks=True) for name in names})
+    if "direct" in table and "status" not in table:  # an area model's summary
+        table["status"] = np.where(table["direct"].isna(), "model only", "ok")
     # Blanks get a label even where a filter leaves none, as among the occupations of workers.
-    for depth in range(table.index.nlevels):
+    for depth in range(table.index.nlevels if "n" in table else 0):
         blank = table.index.get_level_values(depth).isin([BLANK])
         table = table if table["n"][blank].any() else table[~blank]
     comparable = (table["estimate"] != 0) & (table.get("kind", "other") != "difference")
@@ -218,7 +223,9 @@ def _withhold(table: pd.DataFrame, withheld: pd.Series) -> pd.DataFrame:
     counts = {
         name: cells[name].round().astype("Int64") for name in ("n", "answered") if name in cells
     }
-    return cells.assign(**counts, status=np.where(withheld & (table["n"] == 0), "empty", status))
+    return cells.assign(
+        **counts, status=np.where(withheld & (table.get("n") == 0), "empty", status)
+    )
 
 
 def _joined(broken: pd.DataFrame, texts: pd.Index | pd.Series) -> list[str]:
@@ -234,8 +241,13 @@ def _supported_decimals(errors: pd.Series, kinds: set[str]) -> int:
     return max(-int(np.floor(np.log10(errors.median() / 2.5))), 0) if len(errors) else 2
 
 
-def _level_note(level: float | None) -> list[str]:
-    return [] if level is None else [f"Intervals are at the {100 * level:g}% level."]
+def _own_notes(table: pd.DataFrame, rules: pd.DataFrame) -> list[str]:
+    notes = []
+    if (level := table.attrs.get("level")) is not None:
+        notes.append(f"Intervals are at the {100 * level:g}% level.")
+    if "n" not in table and (rules["column"] == "n").any():
+        notes.append("The table gives no sample sizes (n), so no cell is judged by its size.")
+    return notes
 
 
 def _glossary(cells: pd.DataFrame) -> list[str]:

@@ -139,6 +139,20 @@ def test_calibrated_cells_show_their_tier(design):
     assert "Tier 2:" in repr(published) and "3-NCV" not in repr(published)
 
 
+def test_a_fay_herriot_summary_is_judged_without_sample_sizes(tmp_path):
+    areas = pd.DataFrame({"y": [9, 14, 0.1, 20, 5, 12, None], "se": 1.0}, list("abcdefg"))
+    summary = cp.fit_fay_herriot(areas, estimate="y", standard_error="se", rng=1).summary()
+    published = cp.publish(summary)
+    assert published.table["flag"].tolist() == ["", "", "u", "", "", "", "u"]
+    unsampled = cp.publish(summary.assign(estimate=summary["estimate"] + 100)).table.loc["g"]
+    assert (unsampled["flag"], unsampled["status"]) == ("m", "model only")
+    assert published.table["estimate"].dropna().equals(summary["estimate"].drop(["c", "g"]))
+    assert "no cell is judged by its size" in repr(published)
+    assert "judged by its size" not in repr(cp.publish(summary.assign(n=50)))
+    published.to_excel(tmp_path / "t.xlsx")
+    assert "n" not in pd.read_excel(tmp_path / "t.xlsx", header=1)
+
+
 def test_shares_are_shown_as_percentages(design):
     table = design.mean("employed")
     share = table["estimate"].item()
