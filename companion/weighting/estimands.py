@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from companion.arrays import Booleans, Floats, Integers
+from companion.arrays import Booleans, Floats, Integers, indicators
 from companion.weighting.grids import Factor, Grid
-from companion.weighting.variance import Sparse, indicators, scale_rows
+from companion.weighting.variance import Sparse, scale_rows
 
 # Cells are worked in blocks, so that no array holds many more numbers than this.
 NUMBERS_AT_ONCE = 2_000_000

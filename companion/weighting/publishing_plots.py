@@ -8,6 +8,7 @@ from matplotlib.lines import Line2D
 
 from companion import checks, colors
 from companion.arrays import Floats
+from companion.plots import axes
 from companion.weighting.exports import Sheet
 from companion.weighting.grids import MARGIN
 
@@ -28,9 +29,7 @@ def intervals(sheet: Sheet, margins: bool, ax: Axes | None) -> Axes:
     places, rows = (
         cells.index.droplevel(sheet.across) if side_by_side else cells.index
     ).factorize()
-    if ax is None:
-        height = 1.2 + 0.14 * len(rows) + 0.11 * len(cells)
-        ax = plt.subplots(figsize=(7, height), layout="constrained")[1]
+    ax = axes(ax, (7, 1.2 + 0.14 * len(rows) + 0.11 * len(cells)))
     if side_by_side:
         _draw_side_by_side(ax, cells, places, sheet.across)
     else:

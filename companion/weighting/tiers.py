@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from companion import intervals
-from companion.arrays import Booleans, Floats
+from companion.arrays import Booleans, Floats, indicators
 from companion.weighting.estimands import NUMBERS_AT_ONCE, Linearised
 from companion.weighting.grids import Factor
 from companion.weighting.reweighting import Regression, ordered_inverse
-from companion.weighting.variance import ROUNDING, Plan, Sparse, Sums, indicators, squares
+from companion.weighting.variance import ROUNDING, Plan, Sparse, Sums, squares
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from companion.arrays import Floats, Integers
+from companion.arrays import Floats, Integers, indicators
 
 Sparse: TypeAlias = Any
 """A SciPy sparse array."""
 
 # A sum of squares that is this small beside the terms that made it is rounding error.
 ROUNDING = 1e-11
-
-
-def indicators(codes: Integers, levels: int, values: Floats | None = None) -> Sparse:
-    """Make a matrix with one entry in each row, in the column of that row's code."""
-    entries = np.ones(len(codes)) if values is None else values
-    places = codes.astype(np.int32), np.arange(len(codes) + 1, dtype=np.int32)
-    return sparse.csr_array((entries, *places), (len(codes), levels))
 
 
 def scale_rows(matrix: Sparse, factors: Floats) -> Sparse:
