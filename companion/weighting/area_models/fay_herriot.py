@@ -6,8 +6,9 @@ import pandas as pd
 from companion import checks
 from companion.arrays import Floats, Seed
 from companion.weighting.area_models.covariates import covariate_matrix
+from companion.weighting.area_models.density import Density
 from companion.weighting.area_models.results import FayHerriotFit
-from companion.weighting.area_models.single import Grid, SingleModel
+from companion.weighting.area_models.single import SingleModel
 
 _MOST_NUMBERS = 200_000_000
 # With fewer areas beyond the coefficients, the flat prior leaves an infinite posterior variance.
@@ -83,10 +84,10 @@ def fit_fay_herriot(
     least_squares = x[sampled].T @ direct[sampled]
     trend = x @ least_squares
     model = SingleModel(np.nan_to_num(direct - trend), errors**-2, x)
-    grid = _tabulate(model, errors[sampled])
-    sds, coefficients, means = _draw(model, grid, draws, checks.generator(rng))
+    density = _tabulate(model, errors[sampled])
+    sds, coefficients, means = _draw(model, density, draws, checks.generator(rng))
     means += trend
-    mean, variance = _moments(model, grid)
+    mean, variance = _moments(model, density)
     table = {
         "estimate": trend + mean,
         "standard_error": np.sqrt(variance),
@@ -111,7 +112,7 @@ def _read_errors(column: pd.Series) -> Floats:
     return np.where(errors > 1e-10 * errors.max(), errors, errors.max())
 
 
-def _tabulate(model: SingleModel, errors: Floats) -> Grid:
+def _tabulate(model: SingleModel, errors: Floats) -> Density:
     """Tabulate the posterior of the log of the area effects' standard deviation."""
 
     def log_posterior(log_sd: Floats) -> Floats:
@@ -119,16 +120,16 @@ def _tabulate(model: SingleModel, errors: Floats) -> Grid:
 
     largest = max(errors.max(), np.abs(model.y).max())
     coarse = np.linspace(np.log(1e-4 * errors.min()), np.log(1e4 * largest), 60)
-    grid = Grid(log_posterior, [coarse])
+    density = Density(log_posterior, [coarse])
     for extra in (60, 600):
-        grid = Grid(log_posterior, grid.finer_axes(coarse, extra))
-    return grid
+        density = Density(log_posterior, density.finer_axes(coarse, extra))
+    return density
 
 
 def _draw(
-    model: SingleModel, grid: Grid, draws: int, rng: np.random.Generator
+    model: SingleModel, density: Density, draws: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats, Floats]:
-    sds = np.exp(grid.draw(draws, rng)[0])
+    sds = np.exp(density.draw(draws, rng)[0])
     _, centre, root = model.integrate(sds)
     coefficients = centre + np.einsum("cij,cj->ci", root, rng.standard_normal(centre.shape))
     means = rng.standard_normal((draws, len(model.y)))
@@ -138,14 +139,14 @@ def _draw(
     return sds, coefficients, means
 
 
-def _moments(model: SingleModel, grid: Grid) -> tuple[Floats, Floats]:
-    """Integrate each area's mean and variance over the grid, by the trapezoid rule."""
-    weights = grid.heights * np.gradient(grid.axes[0])
-    weights /= weights.sum()
-    sds = np.exp(grid.points)
-    _, coefficients, root = model.integrate(sds)
-    means, sd = model.area_means(sds, coefficients)
-    x_products = np.einsum("hi,hj->ijh", model.x, model.x).reshape(-1, len(model.x))
-    regression_variance = (root @ root.mT).reshape(len(sds), -1) @ x_products
-    mean = weights @ means
-    return mean, weights @ (sd**2 + (sd / sds) ** 4 * regression_variance + (means - mean) ** 2)
+def _moments(model: SingleModel, density: Density) -> tuple[Floats, Floats]:
+    """Integrate each area's mean and variance over the standard deviation."""
+    sds, weights = np.exp(density.points), density.weights
+    # Squares about a nearby centre, unlike those about zero, keep the digits of a small variance.
+    (centre,), _ = model.marginals(sds[[weights.argmax()]])
+    shift, square = np.zeros((2, len(centre)))
+    for block in model.blocks(len(sds)):
+        means, variances = model.marginals(sds[block])
+        shift += weights[block] @ (means - centre)
+        square += weights[block] @ (variances + (means - centre) ** 2)
+    return centre + shift, square - shift**2

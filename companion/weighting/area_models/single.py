@@ -4,13 +4,10 @@ With the coefficients and effects integrated out, only the standard deviations o
 left: one, or two if domains have an effect. Their posterior is tabulated, and the rest is normal.
 """
 
-from collections.abc import Callable
-from functools import reduce
-
 import numpy as np
 from scipy import sparse
 
-from companion.arrays import Floats, Integers
+from companion.arrays import Floats, Integers, indicators
 
 _BLOCK = 200_000  # numbers in a temporary array; more would leave the processor's cache
 
@@ -37,7 +34,7 @@ class SingleModel:
         self.prior = np.diag([*[ridge] * x.shape[1], 1.0])
         self.products = np.einsum("hi,hj->hij", self.columns, self.columns).reshape(len(y), -1)
         if domain is not None:
-            self.member = sparse.csr_array((np.ones(len(y)), (domain, np.arange(len(y)))))
+            self.member = indicators(domain, int(domain.max()) + 1).T.tocsr()
             self.by_domain = sparse.vstack([self.member * c for c in self.columns.T], format="csr")
 
     def blocks(self, cases: int) -> list[slice]:
@@ -56,17 +53,39 @@ class SingleModel:
         return log_likelihood, np.einsum("cij,cj->ci", root, factor[:, -1, :-1]), root
 
     def area_means(
-        self, sds: Floats, coefficients: Floats, domain_scores: Floats | None = None
+        self, sds: Floats, coefficients: Floats, domain_scores: Floats | float = 0
     ) -> tuple[Floats, Floats]:
         """Find the mean and sd of each area, given standard normal scores for the domains."""
         shrinkage = 1 / (1 + sds[:, -1:] ** 2 * self.precision)
         residual = self.y - coefficients @ self.x.T
         if self.domain is not None:
             weight = shrinkage * self.precision
-            variance = 1 / (sds[:, :1] ** -2 + (self.member @ weight.T).T)
-            effect = variance * (self.member @ (weight * residual).T).T
+            variance = 1 / (sds[:, :1] ** -2 + self.sum_by_domain(weight))
+            effect = variance * self.sum_by_domain(weight * residual)
             residual -= (effect + np.sqrt(variance) * domain_scores)[:, self.domain]
         return self.y - shrinkage * residual, sds[:, -1:] * np.sqrt(shrinkage)
+
+    def marginals(self, sds: Floats) -> tuple[Floats, Floats]:
+        """Find the mean and variance of each area, given nothing but the standard deviations."""
+        _, coefficients, root = self.integrate(sds)
+        mean, sd = self.area_means(sds, coefficients)
+        shrinkage = (sd / sds[:, -1:]) ** 2
+        x, domain_variance = self.x, 0.0
+        if self.domain is not None:
+            sums = self._weighted_columns(shrinkage * self.precision)[..., self.domain]
+            domain_variance = 1 / (sds[:, :1] ** -2 + sums[:, 0])
+            # A domain's effect takes up part of any change in the coefficients.
+            x = x - (sums[:, :-1] * domain_variance[:, None]).mT
+        slopes = x @ root
+        regression_variance = np.einsum("chi,chi->ch", slopes, slopes)
+        return mean, sd**2 + shrinkage**2 * (domain_variance + regression_variance)
+
+    def sum_by_domain(self, values: Floats) -> Floats:
+        return (self.member @ values.T).T
+
+    def _weighted_columns(self, weight: Floats) -> Floats:
+        """Add up the weighted [x y] of each domain, into (cases, columns, domains)."""
+        return (self.by_domain @ weight.T).T.reshape(len(weight), self.columns.shape[1], -1)
 
     def _cross_products(self, sds: Floats) -> tuple[Floats, Floats]:
         """Give [x y]' V^-1 [x y] and, up to a constant, log |V|."""
@@ -76,46 +95,8 @@ class SingleModel:
         cross = (weight @ self.products).reshape(-1, width, width)
         log_determinant = np.log(inflation).sum(axis=1)
         if self.domain is not None:
-            sums = (self.by_domain @ weight.T).T.reshape(len(sds), width, -1)
+            sums = self._weighted_columns(weight)
             inflation = 1 + sds[:, :1] ** 2 * sums[:, 0]
             cross -= (sums * (sds[:, :1] ** 2 / inflation)[:, None]) @ sums.mT
             log_determinant += np.log(inflation).sum(axis=1)
         return cross, log_determinant
-
-
-class Grid:
-    """A density tabulated at the crossings of some axes, and taken to be flat within each cell."""
-
-    def __init__(self, log_density: Callable[[Floats], Floats], axes: list[Floats]) -> None:
-        self.axes = axes
-        self.points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
-        heights = log_density(self.points).reshape([len(axis) for axis in axes])
-        self.heights = np.exp(heights - heights.max())
-        self.volumes = reduce(np.multiply.outer, map(np.diff, axes))
-
-    def finer_axes(self, coarse: Floats, extra: int) -> list[Floats]:
-        """Add points to a coarse axis where the density, flattened to reach the tails, is big."""
-        mass = _cell_means(self.heights**0.25) * self.volumes
-        shares = (np.arange(extra) + 0.5) / extra
-        finer = []
-        for dimension, axis in enumerate(self.axes):
-            cumulative = np.moveaxis(mass, dimension, 0).reshape(len(axis) - 1, -1).sum(1).cumsum()
-            added = np.interp(shares * cumulative[-1], np.append(0, cumulative), axis)
-            finer.append(np.sort(np.concatenate([coarse, added])))
-        return finer
-
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Draw points, and give the log of their density up to a constant."""
-        density = _cell_means(self.heights)
-        mass = (density * self.volumes).ravel()
-        cells = np.unravel_index(rng.choice(len(mass), count, p=mass / mass.sum()), density.shape)
-        points = [
-            rng.uniform(axis[i], axis[i + 1]) for axis, i in zip(self.axes, cells, strict=True)
-        ]
-        return np.column_stack(points), np.log(density[cells])
-
-
-def _cell_means(corners: Floats) -> Floats:
-    for _ in range(corners.ndim):
-        corners = np.moveaxis((corners[1:] + corners[:-1]) / 2, 0, -1)
-    return corners
