@@ -51,7 +51,7 @@ def columns(frame: pd.DataFrame, names: Names, role: str) -> list[str]:
             raise ValueError(f"{role}: there is no column {name!r}. {_column_hint(frame, name)}")
         if wanted.count(name) > 1:
             raise ValueError(f"{role}: {name!r} is named twice. Name it once.")
-        if (frame.columns == name).sum() > 1:
+        if frame.columns.has_duplicates and (frame.columns == name).sum() > 1:
             raise ValueError(f"{role}: several columns are called {name!r}. Rename or drop one.")
     return wanted
 

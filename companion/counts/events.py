@@ -50,9 +50,7 @@ class Estimate:
         return f"{self.label} = {estimate}, {100 * self.level:g}% interval {low} to {high}"
 
 
-def read_event(
-    table: Table, possible: Booleans, event: Cells | None, given: Cells | None, answers: Any
-) -> Event:
+def read_event(table: Table, event: Cells | None, given: Cells | None, answers: Any) -> Event:
     """Read an event that was passed either as an object or as keywords."""
     if isinstance(event, pd.Series):  # such as a row of the data
         event = event.to_dict()
@@ -67,11 +65,11 @@ def read_event(
     if given is not None:
         condition, words = select(table, given, "given")
         label += f" | {words}"
-    if not (condition & possible).any():
+    if not (condition & table.possible).any():
         raise ValueError(f"The condition of P({label}) holds in no possible cell.")
     roles = (condition * (1 + inside)).reshape(table.reports.shape)
     questions = [axis for axis in range(roles.ndim) if np.diff(roles, axis=axis).any()]
-    condition = condition & possible
+    condition = condition & table.possible
     return Event(f"P({label})", condition & inside, condition & ~inside, questions)
 
 

@@ -1,9 +1,11 @@
 """Fit a table of counts in which some answers are missing or only partly known."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from companion import checks
-from companion.arrays import Booleans, Seed
+from companion.arrays import Seed
 from companion.counts.events import Cells, select
 from companion.counts.result import TableFit
 from companion.counts.table import Narrowed, Table, read_table
@@ -99,13 +101,11 @@ def fit_table(
         allow_fractions=design_effect is not None,
     )
     remedy = "Ask for fewer draws, or choose fewer questions."
-    checks.within_limit(draws * len(table.cells), MOST_STORED_NUMBERS, "stored numbers", remedy)
+    checks.within_limit(draws * len(table.possible), MOST_STORED_NUMBERS, "stored numbers", remedy)
     remedy = "Choose fewer questions, or use impute()."
     checks.within_limit(table.reports.tree.size, MOST_NODES, "cells and partial reports", remedy)
-    possible = _possible_cells(table, structural_zeros)
     return TableFit(
-        table,
-        possible,
+        _rule_out(table, structural_zeros),
         prior=prior,
         design_effect=design_effect or table.weighting_effect,
         draws=draws,
@@ -113,7 +113,7 @@ def fit_table(
     )
 
 
-def _possible_cells(table: Table, structural_zeros: Cells | None) -> Booleans:
+def _rule_out(table: Table, structural_zeros: Cells | None) -> Table:
     possible = ~select(table, structural_zeros, "structural_zeros")[0]
     reports = table.reports
     if (ruled_out := ~reports.allow(possible)).any():
@@ -123,4 +123,4 @@ def _possible_cells(table: Table, structural_zeros: Cells | None) -> Booleans:
             f"structural_zeros rules out what {reports.counts[ruled_out].sum():g} of the people "
             f"answered, such as {example}. Correct those answers, or mark them as missing."
         )
-    return possible
+    return replace(table, possible=possible)

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import optimize, sparse, special
 
-from companion.arrays import Booleans, Floats
+from companion.arrays import Booleans, Floats, indicators
 from companion.counts.reports import Reports
 
 _STARTS = 12
@@ -39,10 +39,8 @@ class LogLinearModel:
         seen = np.column_stack([pattern, np.where(gaps, -1, levels)])
         observed = np.column_stack([pattern_of, np.where(reports.unanswered, -1, reports.answers)])
         distinct, which = np.unique(np.vstack([seen, observed]), axis=0, return_inverse=True)
-        rows, columns = which.ravel()[: len(seen)], np.arange(len(seen))
-        self._sums = sparse.csr_array((np.ones(len(seen)), (rows, columns)))[
-            which.ravel()[len(seen) :]
-        ]
+        of_hidden, of_reports = np.split(which.ravel(), [len(seen)])
+        self._sums = indicators(of_hidden, len(distinct)).T.tocsr()[of_reports]
         self._people = reports.counts.sum()
         self._shares = reports.counts / self._people
         self.parameters = int(np.linalg.matrix_rank(self._design)) - 1

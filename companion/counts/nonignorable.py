@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import optimize, special
 
 from companion import checks, intervals
-from companion.arrays import Booleans, Floats
+from companion.arrays import Floats
 from companion.counts.events import Cells, Estimate, Event, read_event
 from companion.counts.loglinear import LogLinearModel
 from companion.counts.reports import Reports
@@ -33,9 +33,7 @@ class NonignorableFit:
         Twice the log likelihood lost against a perfect fit to the reports.
     """
 
-    def __init__(
-        self, table: Table, reports: Reports, possible: Booleans, depends: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, table: Table, reports: Reports, depends: Mapping[str, Any]) -> None:
         if not isinstance(depends, Mapping):
             raise ValueError(
                 "depends must map a question to those that its nonresponse depends on."
@@ -45,14 +43,14 @@ class NonignorableFit:
                 "A nonignorable model takes no narrowed answers. Declare them missing."
             )
         remedy = "Choose fewer questions=, or use sensitivity()."
-        checks.within_limit(len(possible), MOST_CELLS, "cells in a nonignorable model", remedy)
+        checks.within_limit(len(table.cells), MOST_CELLS, "cells in a nonignorable model", remedy)
         links = [
             (table.position(name, "depends"), table.position(cause, "depends"))
             for name, causes in depends.items()
             for cause in checks.as_list(causes)
         ]
-        self._table, self._possible = table, possible
-        self._model = model = LogLinearModel(reports, possible, links)
+        self._table = table
+        self._model = model = LogLinearModel(reports, table.possible, links)
         if model.df < 0:
             raise ValueError(
                 f"This model has {model.parameters} parameters, and the reports can determine only "
@@ -79,7 +77,7 @@ class NonignorableFit:
         boundary, where standard errors mislead. It assumes that the model is true. If equally
         likely fits disagree about the event, this raises ``ValueError``.
         """
-        found = read_event(self._table, self._possible, event, given, answers)
+        found = read_event(self._table, event, given, answers)
         drop = float(intervals.multiplier(level=checks.level(level))) ** 2 / 2
         shares = np.array([found.share(self._model.theta(peak)) for peak in self._peaks])
         losses = np.array([self._loss(peak) for peak in self._peaks])

@@ -1,6 +1,7 @@
 """Summarise the posterior of a table under missing at random, one event at a time."""
 
 import copy
+import math
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -42,7 +43,7 @@ class Posterior:
         self._chains, self.convergence = draw_posterior(
             self._informative, self.prior, draws, self._monitor, rng
         )
-        self.draws = self._chains.reshape(-1, len(possible))[:draws]
+        self.draws = _thinned(self._chains, draws)
 
     def margins(self, theta: Floats) -> dict[str, Floats]:
         """Give the probability of each level of each question, from cells on the last axis."""
@@ -60,7 +61,7 @@ class Posterior:
         convergence = diagnose({event.label: event.share(self._chains)})
         if convergence.meets(Standard()):
             return self.draws, convergence
-        # Twice as many, so that nobody pairs them by mistake with another event's draws.
+        # Each run has its own length, so that nobody pairs draws from two runs by mistake.
         return self._redraw(event, self.prior, 2 * len(self.draws))
 
     def widening(self, event: Event, theta: Floats) -> float:
@@ -79,7 +80,8 @@ class Posterior:
         if (widening := self.widening(event, theta)) > 1:
             draws = (mean + widening * (draws - mean)).clip(0, 1)
         low, high = map(float, intervals.from_draws(draws, level))
-        inside, outside = self._known_in(event.inside), self._known_in(event.outside)
+        sides = event.inside, event.outside
+        inside, outside = (self.reports.known_in(cells, self.prior > 0) for cells in sides)
         # Structural zeros can empty a side, and then the event is certain or impossible.
         uncertain = event.inside.any() and event.outside.any()
         if uncertain and inside < _FEW_PEOPLE and self.prior @ event.inside < 1:
@@ -122,9 +124,6 @@ class Posterior:
             for name, shares in self.margins(theta).items()
         }
 
-    def _known_in(self, cells: Booleans) -> float:
-        return float(self.reports.counts @ ~self.reports.allow((self.prior > 0) & ~cells))
-
     def _limits_with_one_person(self, event: Event, cells: Booleans, level: float) -> list[float]:
         """Raise the prior of the cells to one person, as Clopper and Pearson's limits do."""
         prior = np.where(cells, 1 / cells.sum(), self.prior)
@@ -139,7 +138,15 @@ class Posterior:
             lambda theta: {event.label: event.share(theta)},
             copy.deepcopy(self._rng),  # so that asking again gives the same answer
         )
-        return theta.reshape(-1, len(prior))[:draws], convergence
+        return theta.reshape(-1, len(prior)), convergence
+
+
+def _thinned(theta: Floats, draws: int) -> Floats:
+    """Pool that many draws from (chains, steps, cells), evenly spaced if the run was extended."""
+    chains, steps, cells = theta.shape
+    if (kept := math.ceil(draws / chains)) < steps:
+        theta = theta.take(np.arange(kept) * steps // kept, axis=1)
+    return theta.reshape(-1, cells)[:draws]
 
 
 @dataclass(frozen=True, repr=False)

@@ -50,6 +50,8 @@ class Reports:
     def informative(self) -> "Reports":
         """Leave out people who answered nothing: they add no information and slow every method."""
         keep = ~self.unanswered.all(axis=1)
+        if keep.all():
+            return self
         return replace(self, answers=self.answers[keep], counts=self.counts[keep])
 
     def margins(self) -> list[Floats]:
@@ -62,6 +64,10 @@ class Reports:
     def allow(self, cells: Booleans) -> Booleans:
         """Mark the reports that allow at least one of these cells."""
         return self.tree.gather(cells) > 0
+
+    def known_in(self, cells: Booleans, possible: Booleans) -> float:
+        """Count the people whose report allows no other possible cell."""
+        return float(self.counts @ ~self.allow(possible & ~cells))
 
 
 @dataclass(frozen=True)
@@ -137,7 +143,9 @@ class Tree:
         people[self._roots] = counts[:, None]
         deal = _deal if (counts == np.floor(counts)).all() else _deal_fractions
         for split in self._splits[: -1 if skip_last else None]:
-            people[split.children] += deal(people[split.parents], chances[split.children], rng)
+            # `take` is several times as fast as indexing.
+            dealt = deal(people[split.parents], chances.take(split.children, axis=0), rng)
+            people[split.children] = dealt + people.take(split.children, axis=0)
         skipped = np.zeros_like(theta)
         if skip_last:
             skipped[self._splits[-1].children[0]] = people[self._splits[-1].parents]

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from companion import checks, intervals
-from companion.arrays import Booleans, Seed
-from companion.counts import em
+from companion import checks
+from companion.arrays import Seed
+from companion.counts import em, model_free
 from companion.counts.events import Cells, Estimate, Event, read_event
 from companion.counts.posterior import Posterior, PosteriorEstimate
 from companion.counts.sensitivity import Sensitivity
@@ -39,16 +39,17 @@ class TableFit(Displayed):
     def __init__(
         self,
         table: Table,
-        possible: Booleans,
         *,
         prior: float | None,
         design_effect: float,
         draws: int,
         rng: np.random.Generator,
     ) -> None:
-        self._table, self._possible = table, possible
-        self._reports = replace(table.reports, counts=table.reports.counts / design_effect)
-        self._posterior = Posterior(self._reports, list(table.levels), possible, prior, draws, rng)
+        self._table, self._reports = table, table.reports
+        if design_effect != 1:
+            self._reports = replace(table.reports, counts=table.reports.counts / design_effect)
+        names = list(table.levels)
+        self._posterior = Posterior(self._reports, names, table.possible, prior, draws, rng)
         self.levels, self.people = table.levels, float(table.reports.counts.sum())
         self.design_effect, self.convergence = design_effect, self._posterior.convergence
 
@@ -115,16 +116,8 @@ class TableFit(Displayed):
 
         The bounds describe the sample, so they do not include sampling error.
         """
-        found = read_event(self._table, self._possible, event, given, answers)
-        reports = self._reports
-        sides = (found.inside, found.outside)
-        may_in, may_out = (reports.counts @ reports.allow(cells) for cells in sides)
-        must_in, must_out = (reports.counts @ ~reports.allow(self._possible & ~x) for x in sides)
-        if may_in + may_out == 0:
-            raise ValueError(f"Nobody can have met the condition of {found.label}.")
-        low = must_in / (must_in + may_out) if may_out else 1
-        high = may_in / (may_in + must_out) if may_in else 0
-        return float(low), float(high)
+        found = read_event(self._table, event, given, answers)
+        return model_free.bounds(self._reports, self._table.possible, found)
 
     def complete_case(
         self,
@@ -136,8 +129,9 @@ class TableFit(Displayed):
         **answers: Any,
     ) -> Estimate:
         """Count only the people who answered every question. The interval is exact binomial."""
-        found = read_event(self._table, self._possible, event, given, answers)
-        return self._share_among(list(range(len(self.levels))), found, level)
+        found = read_event(self._table, event, given, answers)
+        questions = list(range(len(self.levels)))
+        return model_free.share_among(self._reports, questions, found, checks.level(level))
 
     def available_case(
         self,
@@ -149,8 +143,8 @@ class TableFit(Displayed):
         **answers: Any,
     ) -> Estimate:
         """Count only the people who answered the questions that the event involves."""
-        found = read_event(self._table, self._possible, event, given, answers)
-        return self._share_among(found.questions, found, level)
+        found = read_event(self._table, event, given, answers)
+        return model_free.share_among(self._reports, found.questions, found, checks.level(level))
 
     def completed(self, m: int = 20, *, rng: Seed = None) -> pd.DataFrame:
         """Impute ``m`` complete tables of counts: a row a cell and a column an imputation.
@@ -240,32 +234,21 @@ class TableFit(Displayed):
         """
         from companion.counts.nonignorable import NonignorableFit  # SciPy's optimisers load slowly
 
-        return NonignorableFit(self._table, self._reports, self._possible, depends)
+        return NonignorableFit(self._table, self._reports, depends)
 
     def _estimable(self, event: Cells | None, given: Cells | None, answers: Any) -> Event:
         """Read an event, and refuse it if only the prior could speak about it."""
-        found = read_event(self._table, self._possible, event, given, answers)
+        found = read_event(self._table, event, given, answers)
         if self._reports.unanswered[:, found.questions].any(axis=1).all():
             raise ValueError(f"Nobody answered every question of {found.label}. Use bounds().")
-        if self._reports.allow(self._possible & ~found.given).all():
+        if self._reports.allow(self._table.possible & ~found.given).all():
             raise ValueError(f"Nobody is known to meet the condition of {found.label}. Widen it.")
         return found
-
-    def _share_among(self, questions: list[int], event: Event, level: float) -> Estimate:
-        reports = self._reports
-        kept = reports.exact[:, questions].all(axis=1)
-        inside, base = (
-            reports.counts @ (kept & reports.allow(x)) for x in (event.inside, event.given)
-        )
-        if base == 0:
-            raise ValueError(f"Nobody with the answers needed is left for {event.label}.")
-        low, high = intervals.clopper_pearson(inside / base, base, checks.level(level))
-        return Estimate(event.label, float(inside / base), float(low), float(high), level)
 
     def _describe(self) -> tuple[str, pd.DataFrame]:
         reports = self._table.reports
         complete = reports.counts @ reports.exact.all(axis=1)
-        sample = f"{self.people:,.0f} people in {self._possible.sum():,} cells"
+        sample = f"{self.people:,.0f} people in {self._table.possible.sum():,} cells"
         design = f"; design effect {self.design_effect:.2f}" * (self.design_effect != 1)
         exact = f"{len(self._posterior.draws):,} exact draws, since the pattern is monotone"
         heading = f"{sample}, {complete:,.0f} fully classified{design}\n{self.convergence or exact}"

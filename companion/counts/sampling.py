@@ -10,11 +10,12 @@ from companion.chains import Convergence, ConvergenceError, Draws, run_chains
 from companion.counts.reports import TINY, Reports, Tree
 
 _WARMUP = 120  # a run that fails its check becomes the warm-up of the next
-_STEPS_A_CHAIN = 500
+_STEPS_A_CHAIN = 250  # shorter chains would often fail R-hat by their autocorrelation alone
 _DRAWS_AN_IMPUTATION = 4  # imputing costs far more than drawing theta
 _NODES_A_SWEEP = 4000  # more chains than fill this many nodes no longer save time
 _MOST_THINNING = 4096
 _MOST_NODE_UPDATES = 4e9  # in one run, which then takes several minutes
+_SPARE_NUMBERS = 20_000_000  # that a run may hold beyond the draws asked for
 
 
 def draw_posterior(
@@ -26,14 +27,15 @@ def draw_posterior(
 ) -> tuple[Floats, Convergence | None]:
     """Return draws as (chains, steps, cells), and their diagnosis unless they are exact.
 
-    If ``monitor(theta)`` has not converged, the chains go on with more sweeps between the draws
-    that they keep. So a longer run needs no more memory.
+    If ``monitor(theta)`` has not converged, the chains run up to twice as long. After that they go
+    on with more sweeps between the draws that they keep, which needs no more memory. From one
+    seed, two runs that have the same length are the same run, whatever they monitored.
     """
-    reports = reports.informative()
     if (order := monotone_order(reports)) is not None:
         return draw_monotone(reports, order, prior, draws, rng)[None], None
     chains = max(4, min(draws // _STEPS_A_CHAIN, _NODES_A_SWEEP // reports.tree.size))
     steps = math.ceil(draws / chains)
+    spare_steps = _SPARE_NUMBERS // (chains * len(prior))
     sampler = GibbsSampler(reports, prior, chains, rng)
     while True:
         try:
@@ -41,7 +43,8 @@ def draw_posterior(
                 [sampler],
                 warmup=_WARMUP,
                 steps=steps,
-                most_steps=steps,
+                most_steps=steps + min(steps, spare_steps),
+                most_growth=1.5,
                 monitor=lambda kept: monitor(kept["theta"]),
                 remedy="Too little is known about so many cells. Use fewer questions, merge "
                 "levels, or give a larger prior.",
@@ -49,6 +52,7 @@ def draw_posterior(
             return run.draws["theta"], run.convergence
         except ConvergenceError:
             sampler.thinning *= 4
+            steps += 1  # which tells this run from the last
             updates = sampler.thinning * draws / _DRAWS_AN_IMPUTATION * reports.tree.size
             if sampler.thinning > _MOST_THINNING or updates > _MOST_NODE_UPDATES:
                 raise

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from companion import checks
-from companion.arrays import Floats, Integers
+from companion.arrays import Booleans, Floats, Integers
 from companion.counts import refuse
 from companion.counts.reports import Reports
 
@@ -23,12 +23,13 @@ class Table:
     """The levels of each question, the reports, and the sample size that they stand for.
 
     Weighted counts are scaled to add up to the number of people. ``weighting_effect`` is Kish's
-    design effect for the weights.
+    design effect for the weights, and ``possible`` marks the cells that are not structural zeros.
     """
 
     levels: dict[str, list[Any]]
     reports: Reports
     weighting_effect: float
+    possible: Booleans
 
     @cached_property
     def cells(self) -> pd.Index:
@@ -99,7 +100,7 @@ def read_table(
     meanings = tuple(meaning for _, meaning, _ in read)
     reports = _count_reports(meanings, answers[people > 0], people[people > 0])
     refuse.unlinked(names, reports)
-    return Table(levels, reports, weighting_effect)
+    return Table(levels, reports, weighting_effect, np.ones(reports.shape, bool).ravel())
 
 
 def _without_separators(frame: pd.DataFrame, names: list[str], sizes: list[str]) -> pd.DataFrame:

@@ -125,12 +125,35 @@ def test_slow_chains_run_longer_and_past_the_cap_they_raise(monkeypatch):
     table = two_questions(both | {"x?": 100, "y?": 100, "?x": 100, "?y": 100})
     fit = cp.fit_table(table, counts="count", draws=2000, rng=1)
     joint = fit.probability(a="x", b="x")
-    assert len(joint.draws) == 4000 and joint.convergence.meets(Standard())
+    assert len(joint.draws) >= 4000 and joint.convergence.meets(Standard())
     assert joint.standard_error == pytest.approx(joint.mode_standard_error, rel=0.08)
     assert fit.probability(a="x", b="x") == joint
     monkeypatch.setattr(sampling, "_MOST_THINNING", 1)
     with pytest.raises(cp.ConvergenceError, match=r"P\(a=x, b=x\).*fewer questions"):
         fit.probability(a="x", b="x")
+
+
+def test_a_run_that_just_falls_short_is_extended_and_thinned():
+    both = {"xx": 12, "xy": 12, "yx": 12, "yy": 12}
+    table = two_questions(both | {"x?": 80, "y?": 80, "?x": 1})
+    fit = cp.fit_table(table, counts="count", prior=1, draws=2000, rng=1)
+    assert fit.convergence.chains * fit.convergence.steps > len(fit.draws) == 2000
+    assert fit.draws["x"].sum(axis=1).std() == pytest.approx(np.sqrt(0.25 / 213), rel=0.06)
+
+
+def test_equally_many_draws_of_two_events_are_paired():
+    both = {"xx": 40, "xy": 10, "yx": 10, "yy": 40}
+    table = two_questions(both | {"x?": 150, "y?": 150, "?x": 150, "?y": 150})
+    lengths = set()
+    for seed in range(8):
+        fit = cp.fit_table(table, counts="count", draws=2000, rng=seed)
+        same = fit.probability([{"a": "x", "b": "x"}, {"a": "y", "b": "y"}]).draws
+        for a, b in both:
+            cell = fit.probability(a=a, b=b).draws
+            lengths.add(len(cell) == len(same))
+            if len(cell) == len(same):
+                assert abs(np.corrcoef(cell, same)[0, 1]) > 0.3
+    assert lengths == {True, False}
 
 
 def test_a_design_effect_multiplies_the_variance(slovenia):
