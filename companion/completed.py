@@ -10,6 +10,7 @@ import pandas as pd
 from companion import checks
 from companion.arrays import Booleans
 from companion.weighting.expressions import FAILURES, Expression
+from companion.weighting.grids import BLANK
 
 Function: TypeAlias = Callable[[pd.DataFrame], Any]
 Recipe: TypeAlias = str | Function
@@ -65,6 +66,14 @@ class CompletedSets:
             found = pd.concat([frame[name].drop_duplicates() for frame in self.frames])
             levels = checks.labels(found, blanks=True).categories.tolist()
             checks.position(label, levels, f"{expression.role}: {name!r}")
+
+    def common_labels(self, name: str, *, label_blanks: bool) -> list[pd.Categorical]:
+        """Give every set each label that any set has, so that their tables have the same rows."""
+        labels = checks.labels(pd.concat([frame[name] for frame in self.frames]), blanks=True)
+        if label_blanks and labels.isna().any() and BLANK not in labels.categories:
+            labels = labels.add_categories(BLANK)
+        people = len(self.frames[0])
+        return [labels[start : start + people] for start in range(0, len(labels), people)]
 
     def used_by(self, function: Function, role: str) -> list[str]:
         """Find the columns that a function reads: those without which it fails or changes."""

@@ -1,31 +1,29 @@
 """Carry imputed data through a survey design, to tables that are pooled by Rubin's rules."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from companion import checks
 from companion.arrays import Seed
 from companion.chains import progress_bar
-from companion.completed import CompletedSets, Function, Recipe, apply
+from companion.completed import CompletedSets, Recipe, apply
 from companion.display import Displayed
 from companion.imputation.pooling import pool
 from companion.pooled_tables import pool_tables
 from companion.weighting.areas import AreaFit, fit_areas
 from companion.weighting.calibration import calibrate
 from companion.weighting.design import Design
-from companion.weighting.expressions import Expression, rows_where
-from companion.weighting.grids import BLANK
+from companion.weighting.expressions import Expression
+from companion.weighting.grids import Factor
+from companion.weighting.reading import Reader
 from companion.weighting.tables import Tables
+from companion.weighting.tabulation import tabulate
 
 T = TypeVar("T", bound=Tables)
-
-# Working columns, named so as not to meet a user's.
-_CONDITION, _ANSWERED = "(condition {})", "(answered)"
 
 
 class ImputedDesign:
@@ -204,60 +202,53 @@ class ImputedDesign:
             )
         return [totals] * m
 
-    def _read_where(self, where: Any) -> tuple[dict[str, Any], list[Function], list[str]]:
-        """Split it into labels by column and other conditions, and list the columns it reads."""
+    def _read_where(self, where: Any) -> tuple[list[str], list[str]]:
+        """List the columns that it reads, and those of them whose labels it picks."""
         frame = self._sets.frames[0]
         if where is None or isinstance(where, Mapping):
-            return dict(where or {}), [], checks.columns(frame, list(where or {}), "where")
+            names = checks.columns(frame, list(where or {}), "where")
+            return names, names
         if not isinstance(where, str):
-            return {}, [where], self._sets.used_by(where, "where")
+            return self._sets.used_by(where, "where"), []
         expression = Expression.read(where, frame, "where")
-        labels: dict[str, Any] = {}
-        functions: list[Function] = []
-        for condition in expression.conditions():
-            choice = condition.choice
-            if choice and not choice.negated and choice.column not in labels and choice.is_quoted:
-                labels[choice.column] = choice.labels
-            else:
-                self._sets.refuse_unknown_labels(condition)
-                functions.append(condition.evaluate)
-        return labels, functions, list(expression.columns.values())
+        return list(expression.columns.values()), [x.column for x in expression.choices]
 
     def _table(
         self,
-        method: str,
+        statistic: str,
         outcomes: list[str],
         *,
         by: checks.Names = None,
         where: Any = None,
+        margins: bool = False,
+        minus: Mapping[str, Any] | None = None,
         level: float = 0.95,
-        **options: Any,
+        interval: str = "residual",
     ) -> pd.DataFrame:
-        frames = self._sets.frames
+        sets = self._sets
         for name in outcomes:
-            checks.column(frames[0], name, "y")
-        by = checks.columns(frames[0], by, "by")
-        labels, functions, used = self._read_where(where)
-        added = {
-            _CONDITION.format(k): [_switch(rows_where(x, apply(function, x))) for x in frames]
-            for k, function in enumerate(functions)
-        }
-        filters = labels | dict.fromkeys(added, True)
+            checks.column(sets.frames[0], name, "y")
+        by = checks.columns(sets.frames[0], by, "by")
+        used, picked = self._read_where(where)
         crossed = [*outcomes, *by, *used]
-        self._sets.refuse_crossing(crossed, self._strata)
-        answers = outcomes if method == "proportion" else []
-        for name in [*by, *labels, *answers]:
-            if self._sets.imputed_rows([name]).any():
-                added[name] = _same_levels([frame[name] for frame in frames], name not in answers)
-        added[_ANSWERED] = [_switch(~self._sets.imputed_rows(crossed))] * len(frames)
+        sets.refuse_crossing(crossed, self._strata)
+        answers = outcomes if statistic == "proportion" else []
+        common = {
+            name: sets.common_labels(name, label_blanks=name not in answers)
+            for name in {*by, *picked, *answers}
+            if sets.imputed_rows([name]).any()
+        }
 
-        def ask(k: int, filters: dict[str, Any]) -> pd.DataFrame:
-            data = frames[k].assign(**{name: columns[k] for name, columns in added.items()})
-            tabulate = getattr(_holding(self.designs[k], data), method)
-            return tabulate(*outcomes, by=by, where=filters, level=level, **options)
+        def ask(k: int, *filters: Factor) -> pd.DataFrame:
+            frame, estimator = sets.frames[k], self.designs[k].estimator
+            reader = Reader(frame, estimator.areas, {name: x[k] for name, x in common.items()})
+            grid = reader.grid(by, apply(where, frame) if callable(where) else where, margins)
+            question = reader.question(statistic, outcomes, by)
+            return tabulate(estimator, question, grid.adding(*filters), minus, level, interval)
 
-        tables = [ask(k, filters) for k in range(len(frames))]
-        return pool_tables(tables, ask(0, filters | {_ANSWERED: True})["n"], level)
+        tables = [ask(k) for k in range(len(sets.frames))]
+        answered = ask(0, Factor.keeping(~sets.imputed_rows(crossed)))["n"]
+        return pool_tables(tables, answered, level)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -289,16 +280,3 @@ def _holding(design: T, data: pd.DataFrame) -> T:
     twin = copy.copy(design)
     twin.data = data
     return twin
-
-
-def _switch(rows: Iterable[bool]) -> pd.Categorical:
-    return pd.Categorical.from_codes(np.asarray(rows, int), [False, True])
-
-
-def _same_levels(columns: list[pd.Series], label_blanks: bool) -> list[pd.Categorical]:
-    """Give every set each label that any set has, so that their tables have the same rows."""
-    labels = checks.labels(pd.concat(columns), blanks=True)
-    if label_blanks and labels.isna().any() and BLANK not in labels.categories:
-        labels = labels.add_categories(BLANK)
-    people = len(columns[0])
-    return [labels[start : start + people] for start in range(0, len(labels), people)]

@@ -106,6 +106,34 @@ def test_by_and_where_agree(design):
         )
 
 
+@pytest.mark.parametrize("where", ["vote != 'Red'", "vote not in ['Red']", "stratum in [1, 2]"])
+def test_labels_that_where_rules_out_get_no_row(where, design, imputed):
+    by = where.split()[0]
+    plain = cp.Design(next(iter(imputed)), **DESIGN).total(by=by, where=where)
+    assert design.total(by=by, where=where).index.equals(plain.index) and len(plain) == 2
+
+
+def test_a_condition_reaches_a_domain_with_no_sample(design, areas):
+    totals = areas.totals.copy()
+    for name in ("rich", "income"):
+        totals[name, "Isles"] = totals[name, "East"] / 3
+    calibrated = design.calibrate(totals, domain="state")
+    for where, states in {
+        "state == 'Isles'": ["Isles"],
+        "state != 'East'": ["North", "West", "Isles"],
+    }.items():
+        found = calibrated.total("rich", where=where)["estimate"].item()
+        assert found == pytest.approx(totals["rich"][states].mean().sum())
+
+
+def test_a_column_of_lists_is_carried_along_and_named_if_used(imputed, design):
+    long = imputed.to_long()
+    again = cp.ImputedDesign(long.assign(tags=[["a", "b"]] * len(long)), **DESIGN)
+    assert_frame_equal(again.mean("income"), design.mean("income"))
+    with pytest.raises(ValueError, match="'tags' is a list"):
+        again.mean("income", by="tags")
+
+
 def test_a_label_in_only_some_imputations_is_aligned(design, imputed):
     mark = imputed.values("income").iloc[0, 0]
     marked = design.assign(kind=lambda x: np.where(x["income"] == mark, "rare", "usual"))

@@ -1,7 +1,6 @@
 """Calibrate a design to posterior draws of totals, and to totals that are known."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from companion.arrays import Floats
 from companion.weighting import constraints, reweighting, tiers
 from companion.weighting.constraints import Margin
 from companion.weighting.design import Design
-from companion.weighting.estimands import Linearised, Totals
+from companion.weighting.estimators import CalibratedEstimator
 from companion.weighting.grids import Factor
 from companion.weighting.tables import Tables
 
@@ -151,27 +150,37 @@ class CalibratedDesign(Tables):
         adjustment: reweighting.Adjustment | None,
         independent: bool,
     ) -> None:
-        self.design, self.data, self.plan = design, design.data, design.plan
-        self._domains, self._adjustment = domains, adjustment
-        self._modelled = [margin for margin in margins if margin.source == "modelled"]
+        self.design, self.data, self._adjustment = design, design.data, adjustment
         y, described = constraints.stack(margins)
-        self._regression = reweighting.Regression.on(y, design.weights)
-        self._targets = described["target"].to_numpy()
-        of_domains = described.index.get_level_values("variable") == domains.name
-        self._populations = of_domains & (described["source"] == "known").to_numpy()
-        unsampled = np.array(domains.levels, object)[domains.sums(design.weights) == 0]
-        self._unsampled = described.index.isin(unsampled, level="domain") & (y.sum(axis=0) == 0)
-        shifts = np.hstack([m.draws - m.draws.mean(axis=0) for m in self._modelled] or [[[]]])
-        status = constraints.judge(described, self._regression, shifts)
-        weights = self._reweight(self._targets[None])[:, 0]
-        self._propagation = tiers.Propagation(
-            self.plan, domains, self._regression, weights, shifts, independent
-        )
+        targets = described["target"].to_numpy()
+        modelled = [margin for margin in margins if margin.source == "modelled"]
+        shifts = np.hstack([m.draws - m.draws.mean(axis=0) for m in modelled] or [[[]]])
+        self._regression = regression = reweighting.Regression.on(y, design.weights)
+        status = constraints.judge(described, regression, shifts)
+        weights = self._reweight(targets[None])[:, 0]
+
         self.weights = pd.Series(weights, self.data.index, name="calibrated_weight")
         self.negative_weights = int((weights < 0).sum())
         self.constraints = described.assign(
-            direct=self._regression.direct, achieved=weights @ y, status=status
+            direct=regression.direct, achieved=weights @ y, status=status
         )
+
+        of_domains = described.index.get_level_values("variable") == domains.name
+        unsampled = np.array(domains.levels, object)[domains.sums(design.weights) == 0]
+        self._estimator = CalibratedEstimator(
+            design.plan,
+            design.weights,
+            domains,
+            tiers.Propagation(design.plan, domains, regression, weights, shifts, independent),
+            modelled={margin.name: margin.values for margin in modelled},
+            targets=targets,
+            populations=of_domains & (described["source"] == "known").to_numpy(),
+            unsampled=described.index.isin(unsampled, level="domain") & (y.sum(axis=0) == 0),
+        )
+
+    @property
+    def estimator(self) -> CalibratedEstimator:
+        return self._estimator
 
     def replicate_weights(self, block: int = 100) -> Iterator[pd.DataFrame]:
         """Yield the weights that meet each draw, ``block`` draws at a time.
@@ -181,22 +190,22 @@ class CalibratedDesign(Tables):
         interval's, which leaves out the sampling variance of every cell outside Tier 1-E.
         """
         block = checks.whole_number(block, "block")
-        self._need_draws("replicate_weights")
-        shifts = self._propagation.shifts
+        self.estimator.need_draws("replicate_weights")
+        shifts, modelled = self.estimator.propagation.shifts, self.estimator.propagation.modelled
         numbers = min(block, len(shifts)) * len(self.data)
         checks.within_limit(numbers, 250_000_000, "weights at once", "Use a smaller block.")
 
         def frame(start: int) -> pd.DataFrame:
             moves = shifts[start : start + block]
-            targets = np.tile(self._targets, (len(moves), 1))
-            targets[:, self._propagation.modelled] += moves
+            targets = np.tile(self.estimator.targets, (len(moves), 1))
+            targets[:, modelled] += moves
             names = [f"posterior_draw_{draw}" for draw in range(start, start + len(moves))]
             return pd.DataFrame(self._reweight(targets), self.data.index, names, copy=False)
 
         return map(frame, range(0, len(shifts), block))
 
     def __repr__(self) -> str:
-        rows, draws = self.constraints, len(self._propagation.shifts)
+        rows, draws = self.constraints, len(self.estimator.propagation.shifts)
         count = rows["source"].value_counts()
         origins = {
             "modelled": f"modelled totals ({draws:,} draws)",
@@ -213,25 +222,6 @@ class CalibratedDesign(Tables):
             lines.append(f"Negative weights: {self.negative_weights:,}; bounds= can prevent them")
         return "\n".join(lines)
 
-    @property
-    def _design_weights(self) -> Floats:
-        return self.design.weights
-
-    @property
-    def _target_count(self) -> int:
-        return len(self._targets)
-
-    @cached_property
-    def _variables(self) -> Floats:
-        return np.reshape([margin.values for margin in self._modelled], (-1, len(self.data))).T
-
-    def _factor(self, name: str) -> Factor:
-        return self._domains if name == self._domains.name else super()._factor(name)
-
-    def _need_draws(self, what: str) -> None:
-        if not self._modelled:
-            raise ValueError(f"{what} needs posterior draws, and every total here is known.")
-
     def _reweight(self, targets: Floats) -> Floats:
         """Give a column of weights for each row of targets."""
         if self._adjustment is None:
@@ -245,69 +235,6 @@ class CalibratedDesign(Tables):
                 )
             columns.append(weights)
         return np.column_stack(columns)
-
-    def _linearise(self, totals: Totals) -> Linearised:
-        estimate = self._propagation.weights @ totals.matrix
-        slopes = self._regression.slopes(totals.matrix)
-        exact = totals.exact(self._domains, self._regression.spans)
-        if exact.any():
-            # Such a cell is a sum of targets, which stands even if the weights cannot meet one.
-            recipes = self._recipes(totals.take(np.flatnonzero(exact)))
-            slopes[:, exact] = self._regression.prefer(recipes, slopes[:, exact])
-            estimate[exact] = self._targets @ slopes[:, exact]
-        return Linearised.total(estimate, totals.matrix, slopes, exact)
-
-    def _divide(self, top: Linearised, base: Linearised) -> Linearised:
-        """Let a domain without a sample into both sides of a ratio, or into neither."""
-        rows = self._unsampled[:, None]
-        lopsided = (top.slopes * rows).any(axis=0) != (base.slopes * rows).any(axis=0)
-
-        def balanced(side: Linearised) -> Linearised:
-            dropped = side.slopes * (rows & lopsided)
-            estimate = side.estimate - self._targets @ dropped
-            return Linearised.total(estimate, side.values, side.slopes - dropped, side.exact)
-
-        return balanced(top) / balanced(base)
-
-    def _recipes(self, totals: Totals) -> Floats:
-        """Say how much of each domain's population and modelled totals each cell is made of."""
-        lifted, places = totals.everywhere(self._domains)
-        multiples, found = tiers.spanned(lifted, self._variables, self.design.weights)
-        people, *variables = (multiples * found)[:, places]
-        covered = totals.areas_covered(self._domains).toarray()
-        recipes = np.zeros((len(self._targets), len(places)))
-        if self._populations.any():
-            recipes[self._populations] = people * covered
-        if variables:
-            recipes[self._propagation.modelled] = np.vstack([x * covered for x in variables])
-        return recipes
-
-    def _errors(
-        self, cells: Linearised, outcomes: Floats, interval: str, level: float
-    ) -> dict[str, Any]:
-        propagation, weights, linked = self._propagation, self.design.weights, {}
-        if interval != "residual":
-            self._need_draws(f"interval={interval!r}")
-        if interval == "cbi":
-            link = tiers.most_correlated(outcomes[:, 0], self._variables, weights)
-            parts = propagation.cbi(cells, link)
-            linked = {"link": np.full(len(cells.exact), self._modelled[link].name, object)}
-            by_draws = propagation.within_one_domain(cells)
-        elif interval == "phie":
-            parts, by_draws = propagation.phie(cells), np.isfinite(cells.estimate)
-        else:
-            parts, by_draws = propagation.residual(cells), cells.exact
-        variances = vars(parts)
-        modelled = tiers.spanned(outcomes, self._variables, weights)[1].all()
-        filtered = "2" if modelled and np.ptp(outcomes[:, 0]) > 0 else "3-NCV"
-        return {
-            "variance": sum(variances.values()),
-            "tier": np.where(cells.exact, "1-E", filtered),
-            **variances,
-            **propagation.diagnostics(cells),
-            **linked,
-            **propagation.quantiles(cells, by_draws & (parts.model_variance > 0), level),
-        }
 
 
 def _read_adjustment(method: str, bounds: Any) -> reweighting.Adjustment | None:

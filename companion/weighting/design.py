@@ -1,14 +1,13 @@
 """Describe how a sample was drawn."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from companion import checks
-from companion.arrays import Booleans, Floats, Integers
-from companion.weighting.estimands import Linearised, Totals
+from companion.arrays import Floats, Integers
+from companion.weighting.estimators import Estimator
+from companion.weighting.grids import Factor
 from companion.weighting.tables import Tables
 from companion.weighting.variance import Plan, Sparse
 
@@ -82,6 +81,10 @@ class Design(Tables):
         else:
             self.weights = np.ones(len(data))
 
+    @property
+    def estimator(self) -> Estimator:
+        return Estimator(self.plan, self.weights, Factor.of_strata(self.plan))
+
     def covariance(self, values: Floats | Sparse) -> Floats:
         """Find the covariance matrix of the weighted totals of an array's columns."""
         sums = self.plan.sums(sparse.csc_array(values), self.weights)
@@ -99,24 +102,6 @@ class Design(Tables):
             + f" in {strata:,} strata" * (strata > 1)
             + f", representing {self.weights.sum():,.0f}; {self.df:,} degrees of freedom"
         )
-
-    @property
-    def _design_weights(self) -> Floats:
-        return self.weights
-
-    def _linearise(self, totals: Totals) -> Linearised:
-        def never_varies(values: Sparse) -> Booleans:
-            return self.plan.sums(values, self.weights).variance() == 0
-
-        estimate, exact = self.weights @ totals.matrix, totals.exact(self._strata, never_varies)
-        return Linearised.total(estimate, totals.matrix, np.zeros((0, len(exact))), exact)
-
-    def _errors(
-        self, cells: Linearised, outcomes: Floats, interval: str, level: float
-    ) -> dict[str, Any]:
-        if interval != "residual":
-            raise ValueError(f"interval={interval!r} needs a design calibrated to modelled totals.")
-        return {"variance": self.plan.sums(cells.values, self.weights).variance()}
 
     def _refuse_lonely_clusters(self) -> None:
         lonely = (self.plan.sampled == 1) & (self.plan.unsampled > 0)

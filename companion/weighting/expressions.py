@@ -41,11 +41,6 @@ class Choice(NamedTuple):
     labels: list[Any]
     negated: bool
 
-    @property
-    def is_quoted(self) -> bool:
-        """Whether the labels are text. A number that nobody has may be no mistake."""
-        return all(isinstance(label, str) for label in self.labels)
-
 
 @dataclass(frozen=True)
 class Expression:
@@ -97,11 +92,18 @@ class Expression:
                     return Choice(self.names[name], labels, isinstance(test, ast.NotEq | ast.NotIn))
         return None
 
-    def quoted_labels(self) -> list[tuple[str, str]]:
-        """List each column and piece of text that it compares, so that a typo can be refused."""
+    @property
+    def choices(self) -> list[Choice]:
+        """Every `choice` within it."""
         nodes = [node for node in ast.walk(self.tree) if isinstance(node, ast.Compare)]
-        choices = filter(None, (self._part(node).choice for node in nodes))
-        return [(x.column, label) for x in choices for label in x.labels if isinstance(label, str)]
+        return list(filter(None, (self._part(node).choice for node in nodes)))
+
+    def quoted_labels(self) -> list[tuple[str, str]]:
+        """List each column and piece of text that it compares, so that a typo can be refused.
+
+        A number that nobody has may be no mistake.
+        """
+        return [(x.column, y) for x in self.choices for y in x.labels if isinstance(y, str)]
 
     def conditions(self) -> list["Expression"]:
         """Split it at each ``and``."""

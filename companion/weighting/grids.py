@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,7 @@ from scipy import sparse
 
 from companion import checks
 from companion.arrays import Booleans, Floats, Integers
-from companion.weighting.variance import Sparse
-
-Where: TypeAlias = "str | Mapping[str, Any] | pd.Series | Booleans | None"
+from companion.weighting.variance import Plan, Sparse
 
 MARGIN = "All"
 BLANK = "(blank)"
@@ -45,6 +43,10 @@ class Factor:
             levels += [BLANK] * (BLANK not in levels)
             codes[codes < 0] = levels.index(BLANK)
         return cls(name, levels, codes)
+
+    @classmethod
+    def of_strata(cls, plan: Plan) -> "Factor":
+        return cls(None, list(range(len(plan.sampled))), plan.strata)
 
     @classmethod
     def keeping(cls, rows: Booleans) -> "Factor":
@@ -146,8 +148,8 @@ class Grid:
                 np.moveaxis(allowed, axis, 0)[np.flatnonzero(factor.source[1] < 0)] = False
         return allowed.ravel()
 
-    def adding(self, factor: Factor) -> "Grid":
-        return Grid([*self.factors, factor], self.rows)
+    def adding(self, *factors: Factor) -> "Grid":
+        return Grid([*self.factors, *factors], self.rows)
 
     def places(self, cells: Integers) -> list[Integers]:
         """Find each cell's position along each factor."""

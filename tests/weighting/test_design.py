@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import companion as cp
-from companion.weighting import tables
+from companion.weighting import tabulation
 from tests.weighting.samples import design_of, labour_force, stratified_covariance, villages
 
 COLUMNS = {"weights": "weight", "strata": "region", "clusters": "village"}
@@ -165,7 +165,7 @@ def test_working_in_blocks_changes_nothing(monkeypatch):
     design = design_of(labour_force())
     options = {"by": ["state", "sex"], "margins": True, "minus": {"job": "a"}}
     whole = design.proportion("job", **options)
-    monkeypatch.setattr(tables, "NUMBERS_AT_ONCE", 3000)
+    monkeypatch.setattr(tabulation, "NUMBERS_AT_ONCE", 3000)
     assert_frame_equal(design.proportion("job", **options), whole)
 
 
