@@ -1,11 +1,13 @@
 """A calibrated table with standard errors, and replicate weights, beside survey and svy.
 
 The peers calibrate to fixed totals, so they get the posterior means. Their errors should then equal
-the square root of our ``sampling_variance``.
+the square root of our ``sampling_variance``. Their time grows with people × cells, so at the
+tenfold size survey only checks a few cells.
 """
 
 import importlib.util
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ MODELLED = ["employed", "unemployed", "hours"]
 SHAPES = {"small": (4_200, 100, 1_500), "usual": (42_000, 1_000, 15_000)}
 SHAPES["tenfold"] = (420_000, 10_000, 15_000)
 DRAWS_TIMED_IN_SVY = 20
+CELLS_CHECKED_AT_TENFOLD = 20
 
 SURVEY = """
 people <- read.csv("people.csv"); totals <- read.csv("targets.csv")$total
@@ -27,7 +30,7 @@ timed({
   design <- svydesign(~1, strata = ~stratum, weights = ~weight, data = people)
   formula <- ~ 0 + factor(state) + factor(state):(employed + unemployed + hours)
   calibrated <- calibrate(design, formula, totals)
-  table <- svyby(~income, ~cell, calibrated, svytotal)
+  table <- svyby(~income, ~cell, subset(calibrated, wanted == 1), svytotal)
 })
 list(estimate = unname(coef(table)), error = unname(SE(table)))
 """
@@ -72,19 +75,22 @@ def _table_rows(
 ) -> Iterator[Row]:
     ours = time_python(lambda: calibrated(sample, totals).total("income", by="cell"))
     yield Row(TABLE, size, "companion", ours.seconds, ours.peak_mb)
-    expected = [ours.answer["estimate"], np.sqrt(ours.answer["sampling_variance"])]
-    for program, peer in {"survey": _survey_table, "svy": _svy_table}.items():
-        if size == "tenfold":
-            yield Row(TABLE, size, program, note="skipped: its time grows with people × cells")
-            continue
+    expected = np.array([ours.answer["estimate"], np.sqrt(ours.answer["sampling_variance"])])
+    peers, note = {"survey": _survey_table, "svy": _svy_table}, ""
+    if size == "tenfold":
+        every = expected.shape[1] // CELLS_CHECKED_AT_TENFOLD
+        peers, expected = {"survey": partial(_survey_table, every=every)}, expected[:, ::every]
+        note = f"not timed: it checks {CELLS_CHECKED_AT_TENFOLD} cells of the table"
+        yield Row(TABLE, size, "svy", note="skipped: its time grows with people × cells")
+    for program, peer in peers.items():
         try:
             theirs = peer(sample, means)
         except PeerAbsent as reason:
             yield Row(TABLE, size, program, note=f"skipped: {reason}")
             continue
         found = [theirs.answer["estimate"], theirs.answer["error"]]
-        agrees = np.allclose(found, expected, rtol=1e-6)
-        yield Row(TABLE, size, program, theirs.seconds, agrees=bool(agrees))
+        agrees = bool(np.allclose(found, expected, rtol=1e-6))
+        yield Row(TABLE, size, program, None if note else theirs.seconds, agrees=agrees, note=note)
 
 
 def _weight_rows(
@@ -117,9 +123,10 @@ def _weight_rows(
     )
 
 
-def _survey_table(sample: pd.DataFrame, means: np.ndarray) -> Timing:
+def _survey_table(sample: pd.DataFrame, means: np.ndarray, every: int = 1) -> Timing:
     targets = pd.DataFrame({"total": means})
-    return time_r(SURVEY, packages=["survey"], people=sample, targets=targets)
+    people = sample.assign(wanted=(sample["cell"] % every == 0) * 1)
+    return time_r(SURVEY, packages=["survey"], people=people, targets=targets)
 
 
 def _svy_inputs(sample: pd.DataFrame) -> tuple[Any, np.ndarray]:
