@@ -18,7 +18,8 @@ from companion.weighting.area_models.direct import (
 )
 from companion.weighting.area_models.fay_herriot import fit_fay_herriot
 from companion.weighting.area_models.joint import JointSampler
-from companion.weighting.area_models.layout import draw_sizes, lay_out
+from companion.weighting.area_models.layout import lay_out
+from companion.weighting.area_models.populations import draw_populations
 from companion.weighting.area_models.results import AreaFit
 from companion.weighting.design import Design
 from companion.weighting.strata import by_label
@@ -140,8 +141,8 @@ def fit_areas(
     means, sds = (_thin(run.draws[name], draws) for name in ("means", "sds"))
     means = _within_bounds(means, values, direct)
     people = layout.sizes
-    if not layout.sizes_known:
-        people = draw_sizes(design, layout, values, direct.means, means, rng)
+    if not layout.size_known.all():
+        people = draw_populations(design, layout, values, direct.means, means, rng)
     effects = pd.Index(["domain", "area"][-sds.shape[1] :], name="effect")
     return AreaFit(
         totals=_label(layout.totals(means, people), names, layout.domains),

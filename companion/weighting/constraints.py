@@ -1,4 +1,4 @@
-"""Read the totals that a calibration is to meet, and match them to the sample by label."""
+"""Read the totals that a calibration is to meet, and judge whether the sample can meet them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,10 +14,11 @@ from companion.checks import as_text
 from companion.weighting.design import Design
 from companion.weighting.grids import MARGIN, Factor, Grid
 from companion.weighting.reweighting import Regression
+from companion.weighting.strata import fixed_sums
 from companion.weighting.variance import Sparse, scale_rows
 
-MOST_CONSTRAINTS = 5_000
-FEWEST_DRAWS = 2
+_MOST_CONSTRAINTS = 5_000
+_FEWEST_DRAWS = 2
 _READ_BACK = "Read saved draws with pd.read_csv(path, header=[0, 1], index_col=0)."
 
 
@@ -104,12 +105,9 @@ def read_known(design: Design, known: Mapping[Any, Any], domains: Factor) -> Ite
 
 def fixed_populations(design: Design, domains: Factor) -> Iterator[Margin]:
     """Hold the domains whose sum of weights would be the same in every sample."""
-    if design.clustered:
-        return
     members = Grid([domains], len(design.data)).members
     populations = design.weights @ members
-    variances = design.plan.sums(members, design.weights).variance()
-    fixed = np.flatnonzero((variances <= (1e-6 * populations) ** 2) & (populations > 0))
+    fixed = np.flatnonzero(fixed_sums(design, domains.codes, len(populations)) & (populations > 0))
     if len(fixed):
         labels, ones = [domains.levels[code] for code in fixed], np.ones(len(design.data))
         name = domains.name or "population"
@@ -135,7 +133,7 @@ def stack(margins: list[Margin]) -> tuple[Sparse, pd.DataFrame]:
     if not count:
         raise ValueError("There is nothing to calibrate to. Pass totals, or known=.")
     remedy = "Calibrate to fewer variables or to larger domains."
-    checks.within_limit(count, MOST_CONSTRAINTS, "constraints", remedy)
+    checks.within_limit(count, _MOST_CONSTRAINTS, "constraints", remedy)
     names = [margin.name for margin in margins for _ in margin.labels]
     labels = pd.Index([x for margin in margins for x in margin.labels], object, tupleize_cols=False)
     described = {
@@ -187,7 +185,7 @@ def _check_layout(totals: pd.DataFrame, domain: str | None, variables: pd.Index)
             "totals must be a DataFrame with a row for each draw, such as fit_areas(...).totals. "
             "Pass fixed totals in known=."
         )
-    if len(totals) < FEWEST_DRAWS:
+    if len(totals) < _FEWEST_DRAWS:
         raise ValueError("totals needs a row for each of many draws. Pass fixed totals in known=.")
     if domain is None and totals.columns.nlevels != 1:
         raise ValueError("The totals are by domain, so name the sample's column in domain=.")

@@ -1,4 +1,4 @@
-"""Match what users know about each stratum to the strata of their data."""
+"""What is known of each stratum: what users say of it, and what the design fixes."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from companion import checks
-from companion.arrays import Floats
+from companion.arrays import Booleans, Floats, Integers
+from companion.weighting.design import Design
 
 PerStratum: TypeAlias = float | pd.Series | Mapping[Any, float]
 
@@ -35,3 +36,21 @@ def for_each(labels: pd.Index, values: PerStratum, name: str) -> Floats:
         raise ValueError(f"{name} must be one number or a Series. Pick one column of the frame.")
     checks.same_labels(labels, series.index, ("the data", name))
     return checks.numbers(series.reindex(labels).rename(name))
+
+
+def fixed_sums(design: Design, groups: Integers, count: int) -> Booleans:
+    """Mark the groups of people whose sum of weights would be the same in every sample.
+
+    A stratum adds the same amount each time if it is counted in full, or if it lies within one
+    group and its weights are equal. Clusters of equal size may be luck, so they fix nothing.
+    """
+    if design.clustered:
+        return np.zeros(count, dtype=bool)
+    plan, weights = design.plan, design.weights
+    first = np.unique(plan.strata, return_index=True)[1][plan.strata]
+    differs = (groups != groups[first]) | ~np.isclose(weights, weights[first], atol=0)
+    random = (np.bincount(plan.strata, differs) > 0) & (plan.unsampled > 0)
+    # One person cannot show a difference, so such a stratum is taken to be like the others.
+    others = random[(plan.sampled > 1) & (plan.unsampled > 0)]
+    random[(plan.sampled == 1) & (plan.unsampled > 0)] = others.any() or not others.size
+    return np.bincount(groups, random[plan.strata], count) == 0

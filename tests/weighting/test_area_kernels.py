@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from scipy import stats
-from scipy.special import expit, softmax
+from scipy.special import expit, roots_hermitenorm, softmax
 
 from companion.weighting.area_models.binomial import BinomialSampler
 from companion.weighting.area_models.joint import JointSampler
@@ -21,7 +22,7 @@ def pooled(draws):
 def test_the_integrated_likelihood_is_the_dense_normal_one():
     rng = np.random.default_rng(1)
     y, variance, sds = rng.normal(size=7), rng.uniform(0.2, 2, 7), rng.uniform(0.1, 2, (5, 2))
-    found = SingleModel(y, 1 / variance, X, DOMAIN, ridge=0.25).integrate(sds)[0]
+    found = SingleModel(y, 1 / variance, X, DOMAIN, ridge=0.25).integrate(sds)
     dense = [
         stats.multivariate_normal(
             cov=4 * X @ X.T + u**2 * TOGETHER + np.diag(variance + v**2)
@@ -29,6 +30,18 @@ def test_the_integrated_likelihood_is_the_dense_normal_one():
         for u, v in sds
     ]
     assert np.ptp(found - dense) < 1e-10
+
+
+@pytest.mark.parametrize("domain", [DOMAIN, None])
+def test_the_marginals_are_the_dense_normal_ones(domain):
+    rng = np.random.default_rng(1)
+    y, precision = rng.normal(size=7), np.append(rng.uniform(0.2, 2, 6), 0)
+    sds, shared = ([0.4], 0) if domain is None else ([0.7, 0.4], 0.7**2 * TOGETHER)
+    prior = 4 * X @ X.T + shared + 0.4**2 * np.eye(7)
+    covariance = np.linalg.inv(np.linalg.inv(prior) + np.diag(precision))
+    found = SingleModel(y, precision, X, domain, ridge=0.25).marginals(np.array([sds]))
+    np.testing.assert_allclose(found[0][0], covariance @ (precision * y))
+    np.testing.assert_allclose(found[1][0], np.diag(covariance))
 
 
 def prior_covariances(count, rng):
@@ -85,3 +98,32 @@ def test_the_binomial_sampler_matches_importance_sampling_from_its_prior(domain,
     levels = draws["sds"].shape[-1]
     expected = sds[-levels:, :, 0] @ weights
     np.testing.assert_allclose(pooled(draws["sds"]).mean(axis=0), expected, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("areas", "people", "centre", "spread"),
+    [(3000, 40, -3, 0.5), (3000, 3, -1.5, 1), (1000, 20, -3, 2), (1000, 60, -6, 0.8)],
+    ids=["usual", "tiny samples", "wide spread", "rare"],
+)
+def test_with_many_areas_the_binomial_sampler_mixes_and_matches_quadrature(
+    areas, people, centre, spread
+):
+    rng = np.random.default_rng(4)
+    cases = rng.binomial(people, expit(rng.normal(centre, spread, areas)))
+    counts, repeats = np.unique(cases, return_counts=True)
+    intercept, sd = np.meshgrid(centre + np.linspace(-0.8, 0.8, 81), np.arange(0.005, 2.6, 0.01))
+    nodes, node_weights = roots_hermitenorm(60)
+    log_odds = intercept[..., None] + sd[..., None] * nodes
+    none = np.exp(-people * np.logaddexp(0, log_odds))
+    log_posterior = -(intercept**2) / 50 - sd**2 / 2
+    for count, times in zip(counts, repeats, strict=True):
+        log_posterior += times * np.log((none * np.exp(count * log_odds)) @ node_weights)
+    mean = np.average(sd, weights=softmax(log_posterior))
+    error = np.sqrt(np.average((sd - mean) ** 2, weights=softmax(log_posterior)))
+
+    trials, x = np.full(areas, float(people)), np.ones((areas, 1))
+    draws = BinomialSampler(cases * 1.0, trials, x, None, 8, rng).advance(450)["sds"][:, 50:, 0]
+    effective = array_stats.ess(draws)
+    assert effective > 0.1 * draws.size
+    assert abs(draws.mean() - mean) < 4 * error / np.sqrt(effective)
+    assert draws.std() == pytest.approx(error, rel=3 / np.sqrt(effective))

@@ -11,6 +11,7 @@ from companion.weighting.area_models.direct import (
     smooth_variances,
 )
 from companion.weighting.area_models.layout import lay_out
+from companion.weighting.strata import fixed_sums
 from tests.weighting.samples import design_of, labour_force
 
 CENSUS = cp.datasets.simulate_census(people=120_000)
@@ -116,6 +117,35 @@ def test_estimated_populations_put_their_error_into_the_totals():
     np.testing.assert_allclose(table["standard_error"], table["direct_error"], rtol=0.25)
     assert (given.totals.std() < 0.5 * estimated.totals.std()).all()
     assert errors_in_sds(given).abs().max() < 3
+
+
+def test_uneven_weights_in_one_state_leave_the_other_populations_exact():
+    uneven = SAMPLE["weight"] * np.where(SAMPLE["state"] == "Elm", SAMPLE["age"] / 45, 1)
+    found = fit(SAMPLE.assign(weight=uneven))
+    people = found.means["employed"] * STRATA.size()
+    by_state = people.T.groupby(STRATA["state"].first(), observed=True).sum().T
+    exact = np.isclose(found.totals["employed"], by_state).all(axis=0)
+    assert by_state.columns[~exact].tolist() == ["Elm"]
+
+
+@pytest.mark.parametrize("group", ["state", "stratum", "sex"])
+def test_the_sums_called_fixed_are_those_that_repeat_from_sample_to_sample(group):
+    sizes = pd.Series(20, KNOWN.index)
+    sizes[[7, 30]] = STRATA.size()[7], 1
+    sums = []
+    for seed in range(3):
+        sample = cp.draw_sample(CENSUS, strata="stratum", size=sizes, rng=seed)
+        sample["weight"] *= np.where(sample["stratum"] == 7, sample["age"] / 45, 1)
+        sums.append(sample.groupby(group, observed=True)["weight"].sum())
+    codes, labels = pd.factorize(sample[group], sort=True)
+    found = fixed_sums(describe(sample, lonely="conservative"), codes, len(labels))
+    np.testing.assert_array_equal(found, np.ptp(sums, axis=0) < 1e-6)
+
+
+def test_strata_of_one_person_each_fix_nothing():
+    sample = cp.draw_sample(CENSUS, strata="stratum", size=1, rng=1)
+    design = describe(sample, lonely="conservative")
+    assert not fixed_sums(design, pd.factorize(sample["sex"])[0], 2).any()
 
 
 @pytest.mark.parametrize("model", MODELS)

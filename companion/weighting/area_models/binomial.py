@@ -14,6 +14,7 @@ from scipy import special
 from companion.arrays import Booleans, Floats, Integers
 from companion.chains import Draws
 from companion.weighting.area_models.stand_in import Parameters, StandIn
+from companion.weighting.area_models.sums import sum_by
 
 _LOGISTIC_SCALE = 0.58  # the logistic density that is closest to the standard normal
 
@@ -79,7 +80,7 @@ class BinomialSampler:
         scores, weight = self._propose_scores(self.domain_scores.shape)
         centre, _ = self._locate(self.shared, scores)
         misfit = self.stand_in.misfit(centre + self.scale * self.scores)
-        gain = self.stand_in.normal.sum_by_domain(misfit - self.misfit)
+        gain = sum_by(self.stand_in.normal.member, misfit - self.misfit)
         moved = self._accept(gain + weight - self.domain_weight)
         np.copyto(self.domain_scores, scores, where=moved)
         np.copyto(self.domain_weight, weight, where=moved)

@@ -15,23 +15,8 @@ def regressors(
     covariates: pd.DataFrame | None, layout: Layout, direct: Direct, log_weight: bool
 ) -> Floats:
     """Give an intercept and the standardised covariates."""
-    if covariates is None:
-        covariates = pd.DataFrame(index=layout.labels)
-    if (area := layout.labels.name) in covariates:
-        # Areas numbered from 0 would otherwise be matched to the rows by position.
-        if covariates[area].map(checks.as_text).tolist() != list(
-            covariates.index.map(checks.as_text)
-        ):
-            raise ValueError(f"covariates must be indexed by area. Use .set_index({area!r}).")
-        covariates = covariates.drop(columns=area)
-    checks.same_labels(
-        layout.labels, covariates.index, ("the areas (sampled, or listed in sizes)", "covariates")
-    )
-    covariates = covariates.reindex(layout.labels).drop(
-        columns=[layout.domains.name], errors="ignore"
-    )
     sampled = direct.n > 0
-    x = covariate_matrix(covariates, sampled).to_numpy()
+    x = covariate_matrix(_line_up(covariates, layout), sampled).to_numpy()
     logs = np.log(direct.mean_weight[sampled])
     # With too few areas to spare, one more coefficient would undo all the shrinkage.
     if log_weight and np.ptp(logs) > np.log(_UNEQUAL_WEIGHTS) and len(logs) > x.shape[1] + 2:
@@ -49,7 +34,8 @@ def covariate_matrix(covariates: pd.DataFrame, sampled: Booleans) -> pd.DataFram
     for name, column in covariates.items():
         if name == "intercept":
             raise ValueError("The model adds its own 'intercept'. Leave yours out, or rename it.")
-        if column.dtype.kind in "biufmM" or _holds_numbers(column):
+        declared = isinstance(column.dtype, pd.CategoricalDtype)
+        if column.dtype.kind in "biufmM" or (not declared and checks.mostly_numbers(column)):
             columns[name] = checks.numbers(column)
         else:
             labels = checks.labels(column).remove_unused_categories()
@@ -68,16 +54,25 @@ def covariate_matrix(covariates: pd.DataFrame, sampled: Booleans) -> pd.DataFram
     return matrix
 
 
+def _line_up(covariates: pd.DataFrame | None, layout: Layout) -> pd.DataFrame:
+    """Put the rows in the areas' order, and drop the columns that only say where they are."""
+    if covariates is None:
+        return pd.DataFrame(index=layout.labels)
+    area = layout.labels.name
+    # Areas numbered from 0 would otherwise be matched to the rows by position.
+    if area in covariates and any(
+        checks.as_text(label) != checks.as_text(row) for row, label in covariates[area].items()
+    ):
+        raise ValueError(f"covariates must be indexed by area. Use .set_index({area!r}).")
+    checks.same_labels(
+        layout.labels, covariates.index, ("the areas (sampled, or listed in sizes)", "covariates")
+    )
+    places = [area, layout.domains.name]
+    return covariates.reindex(layout.labels).drop(columns=places, errors="ignore")
+
+
 def _first_redundant(matrix: Floats) -> int | None:
     """Find the first column that is a linear combination of those before it."""
     left = np.abs(np.diag(np.linalg.qr(matrix, mode="r")))
     redundant = np.flatnonzero(left <= 1e-8 * np.linalg.norm(matrix, axis=0))
     return int(redundant[0]) if len(redundant) else None
-
-
-def _holds_numbers(column: pd.Series) -> bool:
-    """Tell numbers stored as text, which would each become a level, from labels."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return False
-    text = column.astype(str).str.replace(r"[,%\s]", "", regex=True)
-    return bool(pd.to_numeric(text, errors="coerce").notna().mean() > 0.5)

@@ -116,7 +116,7 @@ def _tabulate(model: SingleModel, errors: Floats) -> Density:
     """Tabulate the posterior of the log of the area effects' standard deviation."""
 
     def log_posterior(log_sd: Floats) -> Floats:
-        return model.integrate(np.exp(log_sd))[0] + 2 * log_sd[:, 0]
+        return model.integrate(np.exp(log_sd)) + 2 * log_sd[:, 0]
 
     largest = max(errors.max(), np.abs(model.y).max())
     coarse = np.linspace(np.log(1e-4 * errors.min()), np.log(1e4 * largest), 60)
@@ -130,8 +130,7 @@ def _draw(
     model: SingleModel, density: Density, draws: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats, Floats]:
     sds = np.exp(density.draw(draws, rng)[0])
-    _, centre, root = model.integrate(sds)
-    coefficients = centre + np.einsum("cij,cj->ci", root, rng.standard_normal(centre.shape))
+    coefficients, _ = model.coefficients(sds, rng.standard_normal((draws, model.x.shape[1])))
     means = rng.standard_normal((draws, len(model.y)))
     for block in model.blocks(draws):
         mean, sd = model.area_means(sds[block], coefficients[block])

@@ -10,8 +10,9 @@ them runs along all areas at once.
 import numpy as np
 from scipy import sparse
 
-from companion.arrays import Floats, Integers
+from companion.arrays import Floats, Integers, indicators
 from companion.chains import Draws
+from companion.weighting.area_models.sums import sum_by
 
 # The prior's scale for an effect, in standard deviations between people. Its tails are heavy.
 _PRIOR_SCALE = 0.05
@@ -100,9 +101,9 @@ class JointSampler:
         self.area = Effect(areas, variables, chains, rng)
         self.effects = [self.area]
         if domain is not None:
-            self.member = sparse.csr_array((np.ones(areas), (domain, np.arange(areas))))
+            self.member = indicators(domain, int(domain.max()) + 1).T.tocsr()
             self.x_by_domain = sparse.vstack([self.member * x for x in covariates.T], format="csr")
-            self.domain_precision = _sum_by(self.member, self.precision)
+            self.domain_precision = sum_by(self.member, self.precision)
             self.shared = Effect(self.member.shape[0], variables, chains, rng)
             self.effects.insert(0, self.shared)
 
@@ -141,8 +142,8 @@ class JointSampler:
             return regression
 
         # Eliminate each domain's effect: `gain` is its covariance given the coefficients.
-        cross = _sum_by(self.x_by_domain, weight).reshape(chains, k, k * p, -1)
-        domain_weight, domain_pull = cross[:, :, ::p], _sum_by(self.member, pull)
+        cross = sum_by(self.x_by_domain, weight).reshape(chains, k, k * p, -1)
+        domain_weight, domain_pull = cross[:, :, ::p], sum_by(self.member, pull)
         gain = _inverse(domain_weight + np.linalg.inv(self.shared.covariance())[..., None])
         absorbed = np.einsum("cijd,cjad->caid", gain, cross).reshape(chains, k * p, -1)
         information -= absorbed @ cross.swapaxes(2, 3).reshape(chains, -1, k * p)
@@ -159,7 +160,7 @@ class JointSampler:
         """Rescale each level's effects with the rest held still, and return the area means."""
         if self.domain is not None:
             pull = _times(self.precision, self.direct - regression - self.area.values())
-            self.shared.draw_loading(self.domain_precision, _sum_by(self.member, pull))
+            self.shared.draw_loading(self.domain_precision, sum_by(self.member, pull))
             regression = regression + self.shared.values()[..., self.domain]
         self.area.draw_loading(self.precision, _times(self.precision, self.direct - regression))
         return regression + self.area.values()
@@ -167,11 +168,6 @@ class JointSampler:
 
 def _times(matrices: Floats, vectors: Floats) -> Floats:
     return np.einsum("...iju,...ju->...iu", matrices, vectors)
-
-
-def _sum_by(groups: sparse.csr_array, values: Floats) -> Floats:
-    flat = values.reshape(-1, values.shape[-1])
-    return (groups @ flat.T).T.reshape(*values.shape[:-1], -1)
 
 
 def _inverse(matrices: Floats) -> Floats:

@@ -6,12 +6,10 @@ import numpy as np
 import pandas as pd
 
 from companion import checks
-from companion.arrays import Floats, Integers
+from companion.arrays import Booleans, Floats, Integers, indicators
+from companion.weighting.area_models.sums import blocks, sum_by
 from companion.weighting.design import Design
-from companion.weighting.strata import PerStratum, by_label, for_each
-from companion.weighting.variance import indicators
-
-_MOST_ESTIMATED_SIZES = 5000
+from companion.weighting.strata import PerStratum, by_label, fixed_sums, for_each
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Layout:
     row_area: Integers
     domain: Integers
     sizes: Floats
-    sizes_known: bool
+    size_known: Booleans
 
     @property
     def effects(self) -> Integers | None:
@@ -32,13 +30,12 @@ class Layout:
 
     def totals(self, means: Floats, people: Floats) -> Floats:
         """Add up each domain's areas, which run along the last axis."""
-        totals, domain = means * people, self.domain
-        if (np.diff(domain) < 0).any():
-            order = np.argsort(domain, kind="stable")
-            totals, domain = totals.take(order, axis=-1), domain[order]
-        if len(self.domains) == len(domain):
-            return totals
-        return np.add.reduceat(totals, np.flatnonzero(np.diff(domain, prepend=-1)), axis=-1)
+        into_domains = indicators(self.domain, len(self.domains)).T
+        totals = np.empty((*means.shape[:-1], len(self.domains)))
+        people = np.broadcast_to(people, means.shape)
+        for block in blocks(len(means), means[0].size):
+            totals[block] = sum_by(into_domains, means[block] * people[block])
+        return totals
 
 
 def lay_out(
@@ -50,23 +47,24 @@ def lay_out(
     areas, area_name = (
         (domains, domain) if nested is None else (design.strata, design.columns["strata"])
     )
-    labels = areas.categories
+    labels, row_area = areas.categories, areas.codes.astype(np.int64)
     homes = domains.categories if nested is None else domains.categories[nested]
-    if sizes is not None:
-        unsampled = by_label(sizes, "sizes").index.difference(labels)
-        labels = labels.append(unsampled) if len(unsampled) else labels
-        populations = for_each(labels, sizes, "sizes")
-        sampled = np.bincount(areas.codes, design.weights > 0, len(labels))
+    if sizes is None:
+        populations = np.bincount(row_area, design.weights).astype(float)
+        known = fixed_sums(design, row_area, len(labels))
+    else:
+        if len(unsampled := by_label(sizes, "sizes").index.difference(labels)):
+            labels = labels.append(unsampled)
+            homes = homes.append(
+                unsampled if area_name == domain else _homes(unsampled, covariates, domain)
+            )
+        populations, known = for_each(labels, sizes, "sizes"), np.ones(len(labels), dtype=bool)
+        sampled = np.bincount(row_area, design.weights > 0, len(labels))
         if (too_few := (populations > 0) & (populations < sampled)).any():
             raise ValueError(
                 f"sizes is below the sample size in area {checks.listed(labels[too_few])}. It must "
                 "count people, and not give shares or thousands."
             )
-        if len(unsampled):
-            own = nested is None or area_name == domain
-            homes = homes.append(unsampled if own else _homes(unsampled, covariates, domain))
-    else:
-        populations = np.bincount(areas.codes, design.weights).astype(float)
     if (populations <= 0).any():
         empty = checks.listed(labels[populations <= 0])
         raise ValueError(f"Area {empty} has no population. Correct its size or its weights.")
@@ -75,18 +73,11 @@ def lay_out(
     return Layout(
         labels=labels.rename(area_name),
         domains=domains.categories.rename(domain),
-        row_area=areas.codes.astype(np.int64),
+        row_area=row_area,
         domain=domains.categories.get_indexer(homes),
         sizes=populations,
-        sizes_known=sizes is not None or (nested is not None and _fixes_sizes(design)),
+        size_known=known,
     )
-
-
-def _fixes_sizes(design: Design) -> bool:
-    """Say whether each stratum's sum of weights would be the same in every sample."""
-    stratum = design.strata.codes
-    usual = np.bincount(stratum, design.weights) / np.bincount(stratum)
-    return not design.clustered and np.allclose(design.weights, usual[stratum])
 
 
 def _homes(unsampled: pd.Index, covariates: pd.DataFrame | None, domain: str) -> pd.Index:
@@ -103,29 +94,3 @@ def _domain_of_each(stratum: Integers, domain: Integers) -> Integers | None:
     found = np.zeros(int(stratum.max()) + 1, dtype=np.int64)
     found[stratum] = domain
     return found if (found[stratum] == domain).all() else None
-
-
-def draw_sizes(
-    design: Design,
-    layout: Layout,
-    values: Floats,
-    direct: Floats,
-    means: Floats,
-    rng: np.random.Generator,
-) -> Floats:
-    """Draw the areas' populations about their sums of weights, with shape (draws, 1, areas).
-
-    Part of a sum's error goes with the errors of the area's means, as when larger households have
-    more people in work. The rest is drawn from its design covariance.
-    """
-    areas = len(layout.labels)
-    checks.within_limit(areas, _MOST_ESTIMATED_SIZES, "estimated populations", "Pass sizes=.")
-    covariance = design.covariance(indicators(layout.row_area, areas))
-    residuals = values.T - direct[layout.row_area]
-    pooled = design.covariance(np.column_stack([np.ones(len(residuals)), residuals]))
-    slopes = np.linalg.pinv(pooled[1:, 1:], hermitian=True) @ pooled[0, 1:]
-    unexplained = 1 - slopes @ pooled[0, 1:] / (np.trace(covariance) or 1)
-    relative = covariance / np.outer(layout.sizes, layout.sizes) * np.maximum(unexplained, 0)
-    root = np.linalg.cholesky(relative + 1e-12 * np.eye(areas))
-    error = slopes @ (direct.T - means) + rng.standard_normal((len(means), areas)) @ root.T
-    return (layout.sizes * np.exp(-error - np.diag(relative) / 2))[:, None]

@@ -102,10 +102,8 @@ class FayHerriotFit(Displayed):
 
         ``estimate`` and ``standard_error`` come from quadrature, and have no Monte Carlo error.
         """
-        table = _summarise(self.means, level).assign(
-            **{name: column.to_numpy() for name, column in self._areas.items()}
-        )
-        return table.assign(cv=table["standard_error"] / table["estimate"].abs())
+        exact = {name: column.to_numpy() for name, column in self._areas.items()}
+        return _summarise(self.means, level).assign(**exact, cv=_cv)
 
     def plot_shrinkage(self, *, ax: "Axes | None" = None) -> "Axes":
         """Show how far each area's estimate moved from its direct one, by its standard error."""
@@ -126,7 +124,12 @@ class FayHerriotFit(Displayed):
 def _summarise(draws: pd.DataFrame, level: float) -> pd.DataFrame:
     low, high = intervals.from_draws(draws, checks.level(level))
     table = pd.DataFrame({"estimate": draws.mean(), "standard_error": draws.std()})
-    return table.assign(low=low, high=high, cv=table["standard_error"] / table["estimate"].abs())
+    table.attrs["level"] = level
+    return table.assign(low=low, high=high, cv=_cv)
+
+
+def _cv(table: pd.DataFrame) -> pd.Series:
+    return table["standard_error"] / table["estimate"].abs()
 
 
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:

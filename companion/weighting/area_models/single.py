@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from companion.arrays import Floats, Integers, indicators
-
-_BLOCK = 200_000  # numbers in a temporary array; more would leave the processor's cache
+from companion.weighting.area_models.sums import blocks, sum_by
 
 
 class SingleModel:
@@ -38,19 +37,19 @@ class SingleModel:
             self.by_domain = sparse.vstack([self.member * c for c in self.columns.T], format="csr")
 
     def blocks(self, cases: int) -> list[slice]:
-        step = max(_BLOCK // len(self.y), 1)
-        return [slice(start, start + step) for start in range(0, cases, step)]
+        return blocks(cases, len(self.y) + self.prior.size)
 
-    def integrate(self, sds: Floats) -> tuple[Floats, Floats, Floats]:
-        """Find the log likelihood of each case, and the coefficients' mean and covariance root."""
-        parts = [self._cross_products(sds[block]) for block in self.blocks(len(sds))]
-        cross, log_determinant = map(np.concatenate, zip(*parts, strict=True))
-        factor = np.linalg.cholesky(cross + self.prior)
-        diagonal = np.einsum("cii->ci", factor)
-        log_likelihood = -0.5 * (log_determinant + diagonal[:, -1] ** 2)
-        log_likelihood -= np.log(diagonal[:, :-1]).sum(axis=1)
-        root = np.linalg.inv(factor[:, :-1, :-1]).mT
-        return log_likelihood, np.einsum("cij,cj->ci", root, factor[:, -1, :-1]), root
+    def integrate(self, sds: Floats) -> Floats:
+        """Find the log likelihood of each case, up to a constant."""
+        return np.concatenate([self._factorise(sds[block])[0] for block in self.blocks(len(sds))])
+
+    def coefficients(self, sds: Floats, scores: Floats) -> tuple[Floats, Floats]:
+        """Turn standard normal scores into coefficients. The log likelihoods come at no cost."""
+        coefficients, log_likelihood = np.empty(scores.shape), np.empty(len(sds))
+        for block in self.blocks(len(sds)):
+            log_likelihood[block], root, centre = self._factorise(sds[block])
+            coefficients[block] = np.linalg.solve(root, (centre + scores[block])[..., None])[..., 0]
+        return coefficients, log_likelihood
 
     def area_means(
         self, sds: Floats, coefficients: Floats, domain_scores: Floats | float = 0
@@ -60,35 +59,36 @@ class SingleModel:
         residual = self.y - coefficients @ self.x.T
         if self.domain is not None:
             weight = shrinkage * self.precision
-            variance = 1 / (sds[:, :1] ** -2 + self.sum_by_domain(weight))
-            effect = variance * self.sum_by_domain(weight * residual)
+            variance = 1 / (sds[:, :1] ** -2 + sum_by(self.member, weight))
+            effect = variance * sum_by(self.member, weight * residual)
             residual -= (effect + np.sqrt(variance) * domain_scores)[:, self.domain]
         return self.y - shrinkage * residual, sds[:, -1:] * np.sqrt(shrinkage)
 
     def marginals(self, sds: Floats) -> tuple[Floats, Floats]:
         """Find the mean and variance of each area, given nothing but the standard deviations."""
-        _, coefficients, root = self.integrate(sds)
-        mean, sd = self.area_means(sds, coefficients)
+        _, root, centre = self._factorise(sds)
+        inverse = np.linalg.inv(root)
+        mean, sd = self.area_means(sds, np.einsum("cij,cj->ci", inverse, centre))
         shrinkage = (sd / sds[:, -1:]) ** 2
-        x, domain_variance = self.x, 0.0
+        x, domain_variance = self.x, np.zeros(1)
         if self.domain is not None:
             sums = self._weighted_columns(shrinkage * self.precision)[..., self.domain]
             domain_variance = 1 / (sds[:, :1] ** -2 + sums[:, 0])
             # A domain's effect takes up part of any change in the coefficients.
             x = x - (sums[:, :-1] * domain_variance[:, None]).mT
-        slopes = x @ root
+        slopes = x @ inverse
         regression_variance = np.einsum("chi,chi->ch", slopes, slopes)
         return mean, sd**2 + shrinkage**2 * (domain_variance + regression_variance)
 
-    def sum_by_domain(self, values: Floats) -> Floats:
-        return (self.member @ values.T).T
-
     def _weighted_columns(self, weight: Floats) -> Floats:
         """Add up the weighted [x y] of each domain, into (cases, columns, domains)."""
-        return (self.by_domain @ weight.T).T.reshape(len(weight), self.columns.shape[1], -1)
+        return sum_by(self.by_domain, weight).reshape(len(weight), self.columns.shape[1], -1)
 
-    def _cross_products(self, sds: Floats) -> tuple[Floats, Floats]:
-        """Give [x y]' V^-1 [x y] and, up to a constant, log |V|."""
+    def _factorise(self, sds: Floats) -> tuple[Floats, Floats, Floats]:
+        """Give the log likelihood, a root R of the coefficients' precision, and R x their mean.
+
+        All three are parts of the Cholesky factor of [x y]' V^-1 [x y].
+        """
         width = self.columns.shape[1]
         inflation = 1 + sds[:, -1:] ** 2 * self.precision
         weight = self.precision / inflation
@@ -99,4 +99,8 @@ class SingleModel:
             inflation = 1 + sds[:, :1] ** 2 * sums[:, 0]
             cross -= (sums * (sds[:, :1] ** 2 / inflation)[:, None]) @ sums.mT
             log_determinant += np.log(inflation).sum(axis=1)
-        return cross, log_determinant
+        factor = np.linalg.cholesky(cross + self.prior)
+        diagonal = np.einsum("cii->ci", factor)
+        log_likelihood = -0.5 * (log_determinant + diagonal[:, -1] ** 2)
+        log_likelihood -= np.log(diagonal[:, :-1]).sum(axis=1)
+        return log_likelihood, factor[:, :-1, :-1].mT, factor[:, -1, :-1]

@@ -19,7 +19,7 @@ from companion.weighting.area_models.single import SingleModel
 _COEFFICIENT_SD = 5.0
 _COARSE_LOG_SDS = np.linspace(np.log(1e-5), np.log(8), 14)
 _FINE_POINTS = 48
-_ROUNDS = 8
+_MOST_ROUNDS = 40
 _DAMPING = 0.7  # going only part of the way stops the fit from oscillating when cases are few
 _NODES, _NODE_WEIGHTS = special.roots_hermitenorm(24)
 
@@ -43,12 +43,19 @@ class StandIn:
         self.cases, self.trials = cases, trials
         precision, linear = _first_guess(cases, trials)
         axes: list[Floats] = [_COARSE_LOG_SDS] * (1 if domain is None else 2)
-        for _ in range(_ROUNDS):
+        previous = np.full(len(cases), np.inf)
+        for _ in range(_MOST_ROUNDS):
             pseudo_data = linear / np.where(precision > 0, precision, 1)
             self.normal = SingleModel(pseudo_data, precision, x, domain, _COEFFICIENT_SD**-2)
             self.density = Density(self._log_posterior, axes)
             axes = self.density.finer_axes(_COARSE_LOG_SDS, _FINE_POINTS // len(axes))
-            more_precision, more_linear = self._corrections()
+            sds = self.density.weights @ np.exp(self.density.points)
+            (mean,), (variance,) = self.normal.marginals(sds[None])
+            # The more areas there are, the narrower the posterior and the closer the fit must be.
+            if ((mean - previous) ** 2 / variance).max() < 0.04 / len(cases):
+                break
+            previous = mean
+            more_precision, more_linear = self._corrections(mean, variance)
             precision = np.where(trials > 0, precision + _DAMPING * more_precision, 0).clip(0)
             linear = linear + _DAMPING * more_linear
 
@@ -62,20 +69,18 @@ class StandIn:
     def propose(self, count: int, power: float, rng: np.random.Generator) -> Parameters:
         """Draw from the tabulated posterior raised to a power. Below 1, that widens it."""
         log_sds, log_density = self.density.draw(count, rng, power)
-        log_likelihood, mean, root = self.normal.integrate(np.exp(log_sds))
-        scores = rng.standard_normal(mean.shape) / np.sqrt(power)
+        scores = rng.standard_normal((count, self.normal.x.shape[1])) / np.sqrt(power)
+        coefficients, log_likelihood = self.normal.coefficients(np.exp(log_sds), scores)
         log_normal = -0.5 * (scores**2).sum(axis=1)
         return Parameters(
             sds=np.exp(log_sds),
-            coefficients=mean + np.einsum("cij,cj->ci", root, scores),
+            coefficients=coefficients,
             log_posterior=log_likelihood + _log_prior(log_sds) + log_normal,
             log_proposal=log_density + log_normal,
         )
 
-    def _corrections(self) -> tuple[Floats, Floats]:
+    def _corrections(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """Find what the misfit adds to each area's precision, and to its precision x mean."""
-        sds = self.density.weights @ np.exp(self.density.points)
-        (mean,), (variance,) = self.normal.marginals(sds[None])
         sd = np.sqrt(variance)
         misfit = self.misfit(mean + sd * _NODES[:, None])
         weights = special.softmax(np.log(_NODE_WEIGHTS)[:, None] + misfit, axis=0)
@@ -86,7 +91,7 @@ class StandIn:
         return precision, precision * mean + shift / (narrowing * sd)
 
     def _log_posterior(self, log_sds: Floats) -> Floats:
-        return self.normal.integrate(np.exp(log_sds))[0] + _log_prior(log_sds)
+        return self.normal.integrate(np.exp(log_sds)) + _log_prior(log_sds)
 
 
 def _first_guess(cases: Floats, trials: Floats) -> tuple[Floats, Floats]:
