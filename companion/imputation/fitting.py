@@ -9,9 +9,10 @@ import pandas as pd
 from companion.arrays import Floats
 from companion.chains import Convergence, Draws, Standard, progress_bar, run_chains
 from companion.imputation import faults
+from companion.imputation.encoding import Encoding
+from companion.imputation.gibbs.sampler import Sampler
 from companion.imputation.items import ANSWERED
-from companion.imputation.sampler import Sampler
-from companion.imputation.study import Encoding, Study
+from companion.imputation.study import Study
 
 _CHAINS = 4
 _RHAT = 1.1

@@ -8,10 +8,11 @@ import pandas as pd
 
 from companion import checks
 from companion.arrays import Seed
+from companion.imputation.encoding import MOST_COLUMNS
 from companion.imputation.fitting import METHODS
 from companion.imputation.items import NOT_ANSWERED, NOT_APPLICABLE, NOT_ASKED, read_item
 from companion.imputation.results import Imputations
-from companion.imputation.study import MOST_COLUMNS, Study, read_covariates, read_terms
+from companion.imputation.study import Study, read_covariates, read_terms
 
 MOST_ANSWERS = 50_000_000
 MOST_IMPUTED_VALUES = 250_000_000

@@ -5,7 +5,6 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -16,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from companion import colors
 from companion.arrays import Floats
+from companion.plots import axes
 
 _MOST_TICKS = 60
 _MOST_LEVELS = 25
@@ -36,7 +36,7 @@ def pattern(answered: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ``answered`` has a row for each survey and a column for each item. It holds the share of people
     who answered, and is blank where the item was not asked.
     """
-    ax = _axes(ax)
+    ax = axes(ax)
     items = answered.fillna(0).mean().sort_values(ascending=False, kind="stable").index
     surveys = answered.notna().sum(axis=1).sort_values(ascending=False, kind="stable").index
     edges = np.arange(len(surveys) + 1) - 0.5
@@ -80,7 +80,7 @@ def means(
     ``within_error``, ``response_rate`` and ``asked``. ``x`` places each survey, and ``marks``
     gives it a group, such as its organisation, which is drawn as a letter.
     """
-    ax = _axes(ax)
+    ax = axes(ax)
     places = pd.Series(table.index, table.index) if x is None else x.loc[table.index]
     at = _positions(places, ax)
     estimate, asked = table["estimate"].to_numpy(), table["asked"].to_numpy(dtype=bool)
@@ -117,7 +117,7 @@ def means(
 
 def traces(draws: Floats, *, label: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw each chain's path through one quantity. ``draws`` has shape (chains, steps)."""
-    ax = _axes(ax)
+    ax = axes(ax)
     ax.set_prop_cycle(color=colors.OTHERS)
     ax.plot(np.arange(1, draws.shape[1] + 1), draws.T, linewidth=0.9)
     ax.set(xlabel="Iteration (a colour for each chain)", ylabel=_label(label, "draw"))
@@ -132,7 +132,7 @@ def observed_and_imputed(
     ax: Axes | None = None,
 ) -> Axes:
     """Set the distribution of the answers given beside that of each imputation's filled blanks."""
-    ax = _axes(ax)
+    ax = axes(ax)
     samples = [observed.dropna(), *(x for x in imputed[:_MOST_CURVES] if len(x))]
     if pd.api.types.is_numeric_dtype(observed) and not pd.api.types.is_bool_dtype(observed):
         edges = _bins(samples)
@@ -202,10 +202,6 @@ def _legend(ax: Axes, handles: list[Any]) -> None:
         handletextpad=0.4,
         columnspacing=1.2,
     )
-
-
-def _axes(ax: Axes | None) -> Axes:
-    return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
 def _label(name: Any, default: str = "") -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from companion.arrays import Booleans, Floats, Integers
-from companion.imputation.model import Column
+from companion.imputation.gibbs.model import Column
 
 _NO_CUTS = np.array([-np.inf, np.inf])
 # Ties that hold this share of a bounded item are too wide to stand at a single normal score.
@@ -32,7 +32,7 @@ class Linear:
         exact = np.broadcast_to(np.int64(-1), answers.shape)
         self.columns = [Column((answers - self.centre) / self.unit, exact, _NO_CUTS)]
 
-    def decode(self, z: Floats, cuts: list[Floats]) -> Floats:
+    def decode(self, z: list[Floats], cuts: list[Floats]) -> Floats:
         return self.centre + self.unit * z[0]
 
 
@@ -56,7 +56,7 @@ class Scores:
         ends = np.clip(2 * values[[0, -1]] - np.nanmedian(answers), low, high)
         self._answers = np.array([ends[0], *np.repeat(values, 2), ends[1]])
 
-    def decode(self, z: Floats, cuts: list[Floats]) -> Floats:
+    def decode(self, z: list[Floats], cuts: list[Floats]) -> Floats:
         return np.interp(z[0], self._scores, self._answers)
 
 
@@ -68,7 +68,7 @@ class Ordinal:
         edges, scores = _normal_scores(counts)
         self.columns = [Column(np.append(scores, np.nan)[ranks], ranks, edges, latent=True)]
 
-    def decode(self, z: Floats, cuts: list[Floats]) -> Floats:
+    def decode(self, z: list[Floats], cuts: list[Floats]) -> Floats:
         return self._levels[np.searchsorted(cuts[0][1:-1], z[0])]
 
 
@@ -89,7 +89,7 @@ class Nested:
         self._last = last(answers)
         self.columns += self._last.columns
 
-    def decode(self, z: Floats, cuts: list[Floats]) -> Floats:
+    def decode(self, z: list[Floats], cuts: list[Floats]) -> Floats:
         answers = self._last.decode(z[-1:], cuts[-1:])
         for k in reversed(range(len(self.singled_out))):
             answers[z[k] > cuts[k][1]] = self.singled_out[k]

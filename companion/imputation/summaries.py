@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from companion import intervals
-from companion.arrays import Floats, Integers
+from companion.arrays import Floats, Integers, indicators
 from companion.imputation.items import (
     ANSWERED,
     NOT_ANSWERED,
@@ -15,7 +15,6 @@ from companion.imputation.items import (
     REASONS,
     Item,
 )
-from companion.imputation.model import sum_by
 from companion.imputation.pooling import Pooled, pool
 
 
@@ -78,7 +77,7 @@ def _completed_means(
     given, wanted, count = item.reasons == ANSWERED, item.wanted, survey.max() + 1
     origin = answers[given][0]  # keeps the sums of squares from cancelling
     known, imputed = np.where(given, answers - origin, 0), fills.T - origin
-    by_survey = sum_by(survey[wanted], count)
+    by_survey = indicators(survey[wanted], count).T
 
     def total(factor: Floats, power: int) -> Floats:
         answered = np.bincount(survey, factor * known**power)

@@ -52,7 +52,9 @@ def test_means_are_rubins_rules_on_the_completed_frames(imputed):
     assert row["standard_error"] ** 2 == pytest.approx(total)
 
 
-def test_an_item_that_was_not_asked_follows_the_trend_and_is_marked(imputed):
+def test_an_item_that_was_not_asked_follows_the_trend_and_is_marked(frame):
+    # Enough imputations that the interval's limits are the posterior's, whatever the seed.
+    imputed = cp.impute(frame, survey="poll", items=ITEMS, covariates="week", m=200, rng=1)
     row = imputed.means().loc[6, "b"]
     assert row["low"] < polls(8).query("poll == 6")["b"].mean() < row["high"]
     assert (row["asked"], row["response_rate"], row["missing_information"]) == (False, 0, 1)

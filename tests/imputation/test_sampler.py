@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
-from companion.imputation import cells, conditionals
-from companion.imputation.model import Column, Model, Prior, State, sum_by
-from companion.imputation.sampler import Sampler
+from companion.imputation.gibbs import covariance, normals
+from companion.imputation.gibbs.model import Column, Model, Prior
+from companion.imputation.gibbs.sampler import Sampler
+from companion.imputation.gibbs.state import State
 
 SURVEYS, PEOPLE, WIDTH = 4, 14, 4
 PRIOR = Prior(
@@ -82,9 +83,9 @@ def joint_test_scores(unlinked, replications, steps, rng):
     linked = ~np.eye(WIDTH, dtype=bool)
     for j, k in unlinked:
         linked[j, k] = linked[k, j] = False
-    means = sum_by(survey, SURVEYS) @ x / PEOPLE
-    applies = np.ones_like(blank)
-    design = Model([], applies, linked, survey, covariates, sparse.csr_array(x), means, PRIOR)
+    means = x.reshape(SURVEYS, PEOPLE, 1).mean(axis=1)
+    everyone = np.ones_like(blank)
+    design = Model([], everyone, linked, survey, covariates, sparse.csr_array(x), PRIOR)
 
     def features(state, z):
         gaps = z.T - state.mu[0, survey] - (x - means[survey]) @ state.gamma[0]
@@ -105,14 +106,14 @@ def joint_test_scores(unlinked, replications, steps, rng):
         for _ in range(steps):
             sampler.step()
         completed, _ = next(sampler.completions(1, 0))
-        changes.append(features(sampler.state, completed) - before)
+        changes.append(features(sampler.state, np.array(completed)) - before)
     return np.mean(changes, axis=0) / stats.sem(changes, axis=0)
 
 
 @pytest.mark.parametrize("unlinked", [[(3, 1)], []], ids=["reflections", "probit steps"])
 def test_steps_keep_the_joint_distribution_of_parameters_and_data(monkeypatch, unlinked):
-    monkeypatch.setattr("companion.imputation.sampler._TIGHT_R_SQUARED", 0)
-    monkeypatch.setattr("companion.imputation.sampler._SETTLING_STEPS", 0)
+    monkeypatch.setattr("companion.imputation.gibbs.sampler._TIGHT_R_SQUARED", 0)
+    monkeypatch.setattr("companion.imputation.gibbs.sampler._SETTLING_STEPS", 0)
     scores = joint_test_scores(unlinked, 300, 3, np.random.default_rng(1))
     assert np.abs(scores).max() < stats.norm.isf(0.001 / 2 / len(scores))
 
@@ -123,7 +124,7 @@ def test_slice_steps_reach_the_truncated_normal(low, high):
     mean, sd = np.full((1, 4000), 0.3), np.array([[2.0]])
     z = np.full(mean.shape, np.clip(0.7, low + 0.01, high - 0.01))
     for _ in range(200):
-        z = cells.slice_step(z, mean, sd, np.array(low), np.array(high), rng)
+        z = normals.slice_step(z, mean, sd, np.array(low), np.array(high), rng)
     exact = stats.truncnorm((low - 0.3) / 2, (high - 0.3) / 2, 0.3, 2)
     assert stats.kstest(z[0], exact.cdf).pvalue > 0.001
 
@@ -133,10 +134,10 @@ def test_cross_products_of_an_absent_column_match_those_of_filled_rows():
     chains, people = 4000, 12
     seen = rng.normal(size=people) + 1
     root = np.tile(np.linalg.inv(np.linalg.cholesky([[1, 0.6], [0.6, 1]])), (chains, 1, 1))
-    state = State(None, None, None, np.zeros((chains, 0, 2)), root, [])
-    rows = conditionals.pseudo_rows(np.tile(np.diag([seen @ seen, 0]), (chains, 1, 1, 1)))
-    precisions = conditionals.carried_precisions(state.psi, np.array([[True, False]]))
-    drawn = conditionals.completed_products(rows, np.array([people]), precisions, state, rng)[:, 0]
+    rows = covariance.pseudo_rows(np.tile(np.diag([seen @ seen, 0]), (chains, 1, 1, 1)))
+    parts = covariance.partition(root, np.array([[True, False]]))
+    no_slopes = np.zeros((chains, 0, 2))
+    drawn = covariance.completed_products(rows, np.array([people]), parts, no_slopes, rng)[:, 0]
     filled = rng.normal(0.6 * seen, 0.8, (chains, people))
     np.testing.assert_allclose(drawn[:, 0, 0], seen @ seen)
     assert stats.ks_2samp(drawn[:, 1, 0], filled @ seen).pvalue > 0.001

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from companion.arrays import Booleans, Floats, Integers
+from companion.imputation.gibbs.normals import slice_step
 
 
 class Regressions(NamedTuple):
@@ -92,11 +93,10 @@ class Blanks:
         self._own = (
             self._places if self._rows is None else columns * len(rows) + np.arange(len(rows))
         )
-        entries = x[rows].tocoo()
-        self._x = sparse.csr_array(
-            (entries.data, (entries.row, columns[entries.row] * x.shape[1] + entries.col)),
-            shape=(len(rows), width * x.shape[1]),
-        )
+        if terms := x.shape[1]:  # each row's predictors go under the slopes of its blank column
+            entries = x[rows].tocoo()
+            places = entries.row, columns[entries.row] * terms + entries.col
+            self._x = sparse.csr_array((entries.data, places), shape=(len(rows), width * terms))
 
     def draw(self, z: Floats, regressions: Regressions, rng: np.random.Generator) -> None:
         weights, intercepts, slopes, sd = regressions
@@ -115,42 +115,3 @@ class Blanks:
 def quickest_form(terms: sparse.sparray) -> Floats | sparse.sparray:
     """Store a matrix of terms by people densely, unless it is mostly zeros."""
     return terms.toarray(order="C") if np.prod(terms.shape) <= 8 * terms.nnz else terms
-
-
-def slice_step(
-    z: Floats,
-    mean: Floats,
-    sd: Floats,
-    low: Floats,
-    high: Floats,
-    rng: np.random.Generator,
-    *,
-    mirror: bool = False,
-) -> Floats:
-    """Move values in a way that keeps them normal within limits.
-
-    Pick a height under the density at each value. The points where the density is higher form an
-    interval, on which the value is uniform; go about halfway round it, as if it were a circle.
-    This needs no normal quantile, and mixes faster than independent draws would.
-
-    With ``mirror``, go to the opposite point of the interval. That undoes more of the values' pull
-    on their mean, but a value far from its limits keeps its distance, so another step must move it.
-    """
-    # The arrays are large and the arithmetic is light, so it is done in place.
-    reach, end = rng.random(z.shape), z - mean
-    np.log(np.subtract(1, reach, out=reach), out=reach)
-    reach *= -2 * sd**2
-    reach += np.square(end, out=end)
-    np.sqrt(reach, out=reach)
-    np.minimum(np.add(mean, reach, out=end), high, out=end)
-    start = np.maximum(np.subtract(mean, reach, out=reach), low, out=reach)
-    if mirror:
-        end += start
-        end -= z
-        return end
-    width = np.subtract(end, start, out=start)
-    moved = rng.uniform(0.4, 0.6) * width
-    moved += z
-    width *= moved > end
-    moved -= width
-    return moved

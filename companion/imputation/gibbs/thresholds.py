@@ -8,7 +8,7 @@ places, the log density of a shift of the cuts is a quadratic plus n log(width) 
 import numpy as np
 
 from companion.arrays import Floats
-from companion.imputation.blocks import Block
+from companion.imputation.gibbs.blocks import Block
 
 _PROPOSAL_DF = 30
 _MOST_NEWTON_STEPS = 50

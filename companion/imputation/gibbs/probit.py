@@ -12,9 +12,11 @@ import numpy as np
 from scipy import special
 
 from companion.arrays import Booleans, Floats, Integers
-from companion.imputation.blocks import Block
-from companion.imputation.conditionals import carried_precisions, draw_scale, log_sigma_prior
-from companion.imputation.model import Model, State
+from companion.imputation.gibbs.blocks import Block
+from companion.imputation.gibbs.covariance import draw_scale, partition
+from companion.imputation.gibbs.means import fit_on_grid, log_sigma_prior
+from companion.imputation.gibbs.model import Model
+from companion.imputation.gibbs.state import State
 
 _LEAN = -0.5
 _TINY = 1e-198  # about the normal chance of lying 30 sd out
@@ -69,7 +71,7 @@ def draw_column(
     """Move column j's row, then its sigma and means, and then draw its latent values afresh."""
     blocks = [block for block in blocks if j in block.censored]
     answers = _draw_row(j, blocks, state, model, rng)
-    if len(model.covariates) > 1:
+    if model.surveys > 1:
         answers = _draw_means(j, answers, state, model, rng)
     chance = np.where(answers.signs == 0, 1, answers.chance) * (
         1 - rng.random(answers.limits.shape)
@@ -124,9 +126,9 @@ def _draw_means(
         terms = np.vstack([-score * answers.weights, curvature * answers.weights**2])
         sums = np.array([np.bincount(answers.surveys, term, gaps.shape[1]) for term in terms])
         slope, information = np.split(sums, 2)
-        pull, variances = slope + information * gaps, grid[..., None] ** 2
-        ratios = 1 + variances * information[:, None]
-        fits = (variances / ratios * pull[:, None] ** 2 - np.log(ratios)).sum(axis=2) / 2
+        pull = slope + information * gaps
+        variances, fits = fit_on_grid(grid, information)
+        fits += (variances @ (pull**2 / 2)[..., None])[..., 0]
         return information, pull, special.log_softmax(log_prior(grid) + fits, axis=1)
 
     def log_weight(
@@ -171,7 +173,7 @@ class _Posterior:
         # A block sees the columns that it lacks through their regressions on those it carries.
         self.rest = state.psi * (1 - self.own) * (1 - self.own.T)
         carried = np.array([block.carries for block in blocks]) & (self.own.T == 0)
-        regressions = carried_precisions(state.psi, carried) @ self.rest[:, None]
+        regressions = partition(state.root, carried).precisions @ self.rest[:, None]
         self.unexplained = self.rest[:, None] - self.rest[:, None] @ regressions
         self.folds = regressions + self.own * self.own.T
 
