@@ -127,7 +127,7 @@ def impute(
     checks.within_limit(m, MOST_IMPUTATIONS, "imputations", "Twenty are usually enough.")
     checks.one_of(method, METHODS, "method")
     checks.one_of(prior, ["weak", "flat"], "prior")
-    checks.one_of(conditional_independence, [False, True], "conditional_independence")
+    checks.switches(conditional_independence=conditional_independence)
     items, covariates, predictors = _roles(frame, items, survey, covariates, predictors)
     if covariates and (survey is None or method == "separate"):
         raise ValueError(
@@ -186,9 +186,7 @@ def _roles(
     predictors: checks.Names,
 ) -> tuple[list[str], list[str], list[str]]:
     """Check that each name is a column with one role. Only the survey may also be a covariate."""
-    surveys = checks.columns(frame, survey, "survey")
-    if isinstance(survey, list | tuple):
-        raise ValueError("survey must be the name of one column.")
+    surveys = checks.optional_columns(frame, survey=survey)
     covariates = checks.columns(frame, covariates, "covariates")
     predictors = checks.columns(frame, predictors, "predictors")
     others = list(dict.fromkeys(surveys + covariates)) + predictors

@@ -70,7 +70,7 @@ def read_item(
         reasons[marked] = reason
     given = _without_codes(column, reasons > 0, [c for each in codes.values() for c in each])
 
-    if holds_numbers(given, had_codes=bool(reasons.any())):
+    if holds_numbers(given, MOST_LEVELS, had_codes=bool(reasons.any())):
         answers, levels, dtype = checks.numbers(given, blanks=True), None, np.dtype(float)
     else:
         answers, levels, dtype = _read_levels(given, ordered=types.is_bool_dtype(column.dtype))
@@ -85,8 +85,11 @@ def read_item(
     return Item(name, answers, reasons, levels, dtype, _read_bounds(name, bounds, answers))
 
 
-def holds_numbers(column: pd.Series, *, had_codes: bool = False) -> bool:
-    """Tell a continuous column from a categorical one by dtype, seeing through numbers in text."""
+def holds_numbers(column: pd.Series, most_levels: int, *, had_codes: bool = False) -> bool:
+    """Tell a continuous column from a categorical one by dtype, seeing through numbers in text.
+
+    Numbers in text are refused if they are few enough to be levels, unless codes made them text.
+    """
     dtype = column.dtype
     if types.is_bool_dtype(dtype):
         return False
@@ -97,16 +100,14 @@ def holds_numbers(column: pd.Series, *, had_codes: bool = False) -> bool:
             f"Column {column.name!r} holds dates or durations. Turn it into a number, such as "
             "days since the first, or into a category."
         )
-    found = pd.Series(column.dropna().unique().tolist(), dtype=object)
-    text = found.astype(str).str.strip().str.replace(",", "")
-    numeric = pd.to_numeric(text[text != ""], errors="coerce").notna()
-    if not numeric.mean() > 0.5:
+    if not checks.mostly_numbers(column):
         return False
+    found = checks.distinct(column)[1]
     if isinstance(dtype, pd.CategoricalDtype):
         # Stata and SPSS files that label only the codes of a number are read as categories.
-        return had_codes and len(found) > MOST_LEVELS
+        return had_codes and len(found) > most_levels
     typed = any(isinstance(value, str) for value in found)
-    if typed and not had_codes and len(found) <= MOST_LEVELS:
+    if typed and not had_codes and len(found) <= most_levels:
         raise ValueError(
             f"Column {column.name!r} is text, but holds numbers: {checks.listed(found)}. If they "
             "are amounts, convert it with pd.to_numeric, or declare its codes for blanks; if they "

@@ -174,9 +174,7 @@ class Imputations(Displayed):
             raise ValueError("One imputation cannot give an error. Impute with m of at least 2.")
         w: Floats = np.ones(len(self.data))
         if weights is not None:
-            if not isinstance(weights, Hashable):
-                raise ValueError("weights must be the name of a column.")
-            w = checks.weights(self.data[checks.columns(self.data, [weights], "weights")[0]])
+            w = checks.weights(self.data[checks.column(self.data, weights, "weights")])
         for item in items:
             for answer, given, fills in summaries.quantities(item, self._fills[item.name]):
                 table = summaries.survey_means(

@@ -56,7 +56,8 @@ def read_covariates(table: pd.DataFrame, survey: Integers, surveys: pd.Index) ->
     """Read columns that are constant within each survey, and keep a row for each survey."""
     for name in table.columns:
         column = table[name]
-        values = checks.numbers(column) if holds_numbers(column) else checks.labels(column).codes
+        numeric = holds_numbers(column, MOST_PREDICTORS)
+        values = checks.numbers(column) if numeric else checks.labels(column).codes
         if (varying := faults.varying_groups(values, survey)).size:
             raise ValueError(
                 f"Covariate {name!r} varies within survey {checks.listed(surveys[varying])}. Give "
@@ -77,7 +78,7 @@ def read_terms(table: pd.DataFrame, role: str, *, drop_first: bool = False) -> T
                 f"{role}: {name!r} is blank in some rows. Fill those in, or name it in items if "
                 "it is an answer to be imputed."
             )
-        if holds_numbers(column):
+        if holds_numbers(column, MOST_PREDICTORS):
             values = checks.numbers(column)
             centre, unit = values.mean(), values.std() if np.ptp(values) else 1
             parts.append(sparse.csr_array((values[:, None] - centre) / unit))
