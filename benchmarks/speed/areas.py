@@ -16,7 +16,7 @@ from benchmarks.timing import PeerAbsent, Row, Timing, time_python, time_r
 
 AREAS = {"small": 50, "usual": 1000, "tenfold": 10_000}
 DRAWS = {"small": 16_000, "usual": 16_000, "tenfold": 4000}
-JAGS_DRAWS = {"small": 16_000, "usual": 2000}
+JAGS_DRAWS = {"small": 16_000, "usual": 2000, "tenfold": 4000}
 
 # JAGS gets a conjugate prior here, which is its fastest; the binomial priors are the package's.
 FAY_HERRIOT = """
@@ -93,9 +93,6 @@ def _compare(
     timing = time_python(ours)
     note = f"{len(areas):,} areas"
     yield Row(job, size, "companion", timing.seconds, timing.peak_mb, _ess(timing), note=note)
-    if size not in JAGS_DRAWS:
-        yield Row(job, size, "JAGS", note="skipped: a usable run would take minutes")
-        return
     try:
         code = JAGS.format(modules=modules, model=model, draws=JAGS_DRAWS[size])
         peer = time_r(code, packages=["rjags"], areas=areas)
