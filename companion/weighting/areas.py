@@ -56,10 +56,13 @@ def fit_areas(
     be exact. Its coefficients have flat priors, and its effects' covariances heavy-tailed ones at a
     twentieth of the standard deviation between people. The ``"binomial"`` model suits rare 0/1
     variables. It takes each alone, on the logit scale, with the design's effective sample sizes.
+    Its priors are normal with scale 5 for the coefficients of the standardised covariates, and
+    half-normal with scale 1 for the effects' standard deviations.
 
     Eight to sixteen chains run until every total has an R-hat below 1.01 and an effective sample
     size of 400, or raise `ConvergenceError` after 8,000 steps. The limits are 12 variables, and 200
-    million for draws x areas x variables.
+    million for draws x areas x variables. More than 5,000 domains that cut across the strata need
+    ``sizes``.
 
     Parameters
     ----------
@@ -135,7 +138,7 @@ def fit_areas(
         steps=steps,
         most_steps=min(max(_MOST_STEPS, steps), _MOST_NUMBERS // per_step),
         monitor=lambda found: {"the totals": layout.totals(found["means"], layout.sizes)},
-        remedy="Model fewer variables at once, or merge the smallest strata.",
+        remedy="Use fewer variables or covariates, or merge the smallest strata.",
     )
 
     means, sds = (_thin(run.draws[name], draws) for name in ("means", "sds"))

@@ -5,7 +5,7 @@ import pandas as pd
 
 from companion import checks
 from companion.arrays import Integers, Seed
-from companion.weighting.strata import PerStratum, for_each
+from companion.weighting.strata import PerStratum, for_each, read_groups
 
 
 def draw_sample(
@@ -56,21 +56,15 @@ def draw_sample(
     checks.optional_columns(population, strata=strata, clusters=clusters)
     if taken := [name for name in ("weight", "population") if name in population.columns]:
         raise ValueError(f"The sample needs the column name {checks.listed(taken)}. Rename yours.")
-    labels = (
-        pd.Categorical.from_codes(np.zeros(len(population), np.int8), ["all"])
-        if strata is None
-        else checks.labels(population[strata])
-    )
+    labels = read_groups(population, strata)
     stratum = unit_stratum = labels.codes
     if clusters is not None:
         cluster = checks.labels(population[clusters]).codes.astype(np.int64)
         unit, pairs = pd.factorize(cluster * len(labels.categories) + stratum)
         unit_stratum = pairs % len(labels.categories)
 
-    available = np.bincount(unit_stratum, minlength=len(labels.categories))
-    wanted = np.zeros_like(available)
-    used = available > 0
-    wanted[used] = _sample_sizes(rate, size, labels.categories[used], available[used])
+    available = np.bincount(unit_stratum)
+    wanted = _sample_sizes(rate, size, labels.categories, available)
     chosen = np.zeros(len(unit_stratum), dtype=bool)
     chosen[_choose(unit_stratum, available, wanted, checks.generator(rng))] = True
 

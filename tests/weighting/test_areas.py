@@ -119,6 +119,12 @@ def test_estimated_populations_put_their_error_into_the_totals():
     assert errors_in_sds(given).abs().max() < 3
 
 
+def test_estimated_populations_of_crossing_domains_keep_their_covariance():
+    totals = fit(domain="sex", covariates=None).totals.sum(axis=1)
+    direct = describe(SAMPLE).total("employed")["standard_error"].item()
+    assert totals.std() == pytest.approx(direct, rel=0.1)
+
+
 def test_uneven_weights_in_one_state_leave_the_other_populations_exact():
     uneven = SAMPLE["weight"] * np.where(SAMPLE["state"] == "Elm", SAMPLE["age"] / 45, 1)
     found = fit(SAMPLE.assign(weight=uneven))
@@ -159,6 +165,14 @@ def test_a_state_with_no_cases_is_not_taken_as_exact(model):
 def test_the_binomial_model_answers_when_nobody_is_a_case():
     found = fit(SAMPLE.assign(rare=False), "rare", model="binomial", covariates=None)
     assert 0 < found.totals.sum(axis=1).quantile(0.975) < 3.7 / 0.05
+
+
+def test_the_binomial_model_answers_when_a_kind_of_stratum_has_no_cases():
+    remote = pd.DataFrame({"remote": KNOWN.index % 4 == 0}, KNOWN.index)
+    sample = SAMPLE.assign(unemployed=SAMPLE["unemployed"].where(SAMPLE["stratum"] % 4 > 0, 0))
+    shares = fit(sample, "unemployed", covariates=remote, model="binomial").means["unemployed"]
+    rule_of_three = 3 / (SAMPLE["stratum"] % 4 == 0).sum()
+    assert 0 < shares.loc[:, remote["remote"]].mean(axis=1).quantile(0.95) < rule_of_three
 
 
 @pytest.mark.parametrize("model", MODELS)

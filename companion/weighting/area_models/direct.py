@@ -42,7 +42,8 @@ def estimate_directly(design: Design, layout: Layout, values: Floats) -> Direct:
     def per_area(numbers: Floats | Booleans, index: Integers = area) -> Floats:
         return np.bincount(index, numbers, minlength=areas).astype(float)
 
-    share = weights / np.where(per_area(weights) > 0, per_area(weights), 1)[area]
+    people = per_area(weights)
+    share = weights / np.where(people > 0, people, 1)[area]
     means = np.array([per_area(share * column) for column in values])
     scores = share * (values - means[:, area])
     unsampled = per_area(share * design.plan.unsampled[design.strata.codes])
@@ -66,7 +67,7 @@ def estimate_directly(design: Design, layout: Layout, values: Floats) -> Direct:
         means=means.T,
         covariance=squares * unsampled[:, None, None],
         n=n,
-        mean_weight=per_area(weights) / np.maximum(n, 1),
+        mean_weight=people / np.maximum(n, 1),
         df=df,
         factor=kish * np.maximum(unsampled, _LEAST_UNSAMPLED),
         complete=(unsampled == 0) & (units > 0),

@@ -9,7 +9,7 @@ from companion import checks
 from companion.arrays import Booleans, Floats, Integers, indicators
 from companion.weighting.area_models.sums import blocks, sum_by
 from companion.weighting.design import Design
-from companion.weighting.strata import PerStratum, by_label, fixed_sums, for_each
+from companion.weighting.strata import PerStratum, by_label, fixed_sums, for_each, read_groups
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Layout:
 
     def totals(self, means: Floats, people: Floats) -> Floats:
         """Add up each domain's areas, which run along the last axis."""
+        if np.array_equal(self.domain, np.arange(len(self.domains))):
+            return means * people
         into_domains = indicators(self.domain, len(self.domains)).T
         totals = np.empty((*means.shape[:-1], len(self.domains)))
         people = np.broadcast_to(people, means.shape)
@@ -42,7 +44,7 @@ def lay_out(
     design: Design, domain: str, covariates: pd.DataFrame | None, sizes: PerStratum | None
 ) -> Layout:
     """Take the strata as areas if they lie within domains, and otherwise the domains."""
-    domains = checks.labels(design.data[domain]).remove_unused_categories()
+    domains = read_groups(design.data, domain)
     nested = _domain_of_each(design.strata.codes, domains.codes)
     areas, area_name = (
         (domains, domain) if nested is None else (design.strata, design.columns["strata"])
