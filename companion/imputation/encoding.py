@@ -17,6 +17,7 @@ MOST_COLUMNS = 100
 MOST_COEFFICIENTS = 2000
 MOST_SURVEY_MEANS = 20_000
 MOST_PRODUCTS = 15_000_000
+_SMALLEST_FAMILY = 10
 
 
 class Encoding:
@@ -33,14 +34,15 @@ class Encoding:
         modelled = [item for item in study.items if all(item is not other for other in known)]
         self.items = sorted(modelled, key=lambda item: -(item.reasons == ANSWERED).sum())
         levels = [indicators(i.answers.astype(int), int(i.answers.max()) + 1) for i in known]
-        predictors = sparse.hstack([study.predictors, *levels], format="csr")
+        predictors = sparse.hstack([study.predictors.matrix, *levels], format="csr")
         _refuse_too_large(self.items, study, predictors.shape[1])
 
         self.scales = [_scale(item, study.survey) for item in self.items]
         self.owners = np.repeat(np.arange(len(self.items)), [len(s.columns) for s in self.scales])
-        self.model = self._model(study, predictors)
+        families = _families(study.predictors.widths + [part.shape[1] for part in levels])
+        self.model = self._model(study, predictors, families)
 
-    def _model(self, study: Study, predictors: sparse.csr_array) -> Model:
+    def _model(self, study: Study, predictors: sparse.csr_array, families: list[Integers]) -> Model:
         columns = [column for scale in self.scales for column in scale.columns]
         owners = [self.items[k] for k in self.owners]
         # Normal scores would hide a linear relation among the answers themselves.
@@ -65,6 +67,7 @@ class Encoding:
             survey=study.survey,
             covariates=covariates,
             predictors=predictors,
+            families=families,
             prior=_prior(study.prior, columns, covariates.shape[1]),
         )
 
@@ -107,6 +110,13 @@ def _refuse_too_large(items: list[Item], study: Study, predictors: int) -> None:
     checks.within_limit(predictors, MOST_PREDICTORS, "terms for the predictors", "Merge levels.")
     products = (width + len(study.surveys)) * (width + predictors) ** 2
     checks.within_limit(products, MOST_PRODUCTS, "cross-products", "Use fewer predictors or items.")
+
+
+def _families(widths: list[int]) -> list[Integers]:
+    """Gather the terms of each predictor with many levels, and all the rest if they are many."""
+    keys = np.repeat([k if n >= _SMALLEST_FAMILY else -1 for k, n in enumerate(widths)], widths)
+    families = [np.flatnonzero(keys == key) for key in np.unique(keys)]
+    return [terms for terms in families if len(terms) >= _SMALLEST_FAMILY]
 
 
 def _links(columns: list[Column], owners: Integers, wanted: Booleans) -> Booleans:

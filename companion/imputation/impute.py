@@ -66,7 +66,8 @@ def impute(
     predictors
         Complete columns that describe a person, such as stratum and weight, numeric or
         categorical. They explain differences within a survey; to explain differences between
-        surveys as well, add their survey means to ``covariates``.
+        surveys as well, add their survey means to ``covariates``. The effects of a predictor with
+        ten or more levels are partly pooled, and so are those of the rest if they make ten terms.
     m
         The number of completed data sets.
     method
@@ -165,7 +166,7 @@ def impute(
         survey=numbers,
         surveys=labels.categories,
         covariates=read_covariates(frame[covariates], numbers, labels.categories),
-        predictors=read_terms(frame[predictors + covariates * stacked], "predictors").matrix,
+        predictors=read_terms(frame[predictors + covariates * stacked], "predictors"),
         prior=prior,
         conditional_independence=conditional_independence,
     )

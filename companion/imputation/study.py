@@ -16,9 +16,13 @@ MOST_PREDICTORS = 500
 
 @dataclass(frozen=True)
 class Terms:
-    """Columns that explain the items: numbers standardised, and categories as indicators."""
+    """Columns that explain the items: numbers standardised, and categories as indicators.
+
+    ``widths`` counts the terms that each of the user's columns became.
+    """
 
     matrix: sparse.csr_array
+    widths: list[int]
     names: list[str]
     centres: Floats
     units: Floats
@@ -32,7 +36,7 @@ class Study:
     survey: Integers
     surveys: pd.Index
     covariates: Terms
-    predictors: sparse.csr_array
+    predictors: Terms
     prior: str
     conditional_independence: bool
 
@@ -48,7 +52,7 @@ class Study:
             survey=np.zeros(len(people), dtype=np.int64),
             surveys=pd.Index(["all"]),
             covariates=read_terms(pd.DataFrame(index=[0]), "covariates"),
-            predictors=self.predictors[people],
+            predictors=replace(self.predictors, matrix=self.predictors.matrix[people]),
         )
 
 
@@ -93,4 +97,5 @@ def read_terms(table: pd.DataFrame, role: str, *, drop_first: bool = False) -> T
     remedy = "Each level of a categorical column is a term: merge levels, or use fewer columns."
     checks.within_limit(len(names), MOST_PREDICTORS, f"terms for the {role}", remedy)
     centres, units = np.reshape(scaling, (-1, 2)).T
-    return Terms(sparse.hstack(parts, format="csr"), names, centres, units)
+    widths = [part.shape[1] for part in parts]
+    return Terms(sparse.hstack(parts, format="csr"), widths, names, centres, units)

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse, stats
 
 from companion.imputation.gibbs import covariance, normals
@@ -11,13 +13,14 @@ from companion.imputation.gibbs.model import Column, Model, Prior
 from companion.imputation.gibbs.sampler import Sampler
 from companion.imputation.gibbs.state import State
 
-SURVEYS, PEOPLE, WIDTH = 4, 14, 4
+SURVEYS, PEOPLE, WIDTH, TERMS = 4, 14, 4, 3
+FAMILY = np.array([1, 2])
 PRIOR = Prior(
     psi_df=8,
     psi_scale=np.full(WIDTH, 4.0),
     beta_sd=np.full((2, WIDTH), 0.4),
     sigma_scale=np.full(WIDTH, 0.3),
-    gamma_precision=3,
+    slope_precision=3,
     cut_sd=0.6,
 )
 
@@ -34,11 +37,14 @@ def draw_parameters(linked, covariates, rng):
     root /= np.sqrt(scale)
     beta = rng.normal(0, PRIOR.beta_sd)
     sigma = PRIOR.sigma_scale * np.abs(rng.standard_t(PRIOR.sigma_df, WIDTH))
-    gamma = np.linalg.solve(root, rng.normal(size=WIDTH))[None] / np.sqrt(PRIOR.gamma_precision)
+    precisions = np.full((WIDTH, TERMS), float(PRIOR.slope_precision))
+    mixing = rng.chisquare(PRIOR.family_df, (WIDTH, len(FAMILY))) / PRIOR.family_df
+    precisions[:, FAMILY] = mixing / rng.normal(size=(WIDTH, 1)) ** 2
+    gamma = np.linalg.solve(root, rng.normal(0, precisions**-0.5)).T
     cuts = [[], [0.2], np.sort(rng.normal(0, PRIOR.cut_sd, 3)), []]
     cuts = [np.array([[-np.inf, *inner, np.inf]]) for inner in cuts]
     mu = rng.normal(covariates @ beta, sigma)
-    return State(mu[None], beta[None], sigma[None], gamma[None], root[None], cuts)
+    return State(mu[None], beta[None], sigma[None], gamma[None], root[None], precisions[None], cuts)
 
 
 def draw_data(model, state, blank, rng):
@@ -63,6 +69,7 @@ def summary(state):
             np.log(state.sigma[0]),
             state.beta.ravel(),
             state.gamma.ravel(),
+            np.log(state.slope_precisions[0][:, FAMILY]).ravel(),
             state.mu[0, [0, -1]].ravel(),
             state.cuts[2][0, 1:-1],
         ]
@@ -77,21 +84,24 @@ def joint_test_scores(unlinked, replications, steps, rng):
     """
     survey = np.repeat(np.arange(SURVEYS), PEOPLE)
     covariates = np.column_stack([np.ones(SURVEYS), np.linspace(-1, 1, SURVEYS)])
-    x = rng.normal(size=(len(survey), 1))
+    x = rng.normal(size=(len(survey), TERMS))
     blank = rng.random((WIDTH, len(survey))) < 0.2
     blank[3, survey < 2] = blank[2, survey == 3] = True
     linked = ~np.eye(WIDTH, dtype=bool)
     for j, k in unlinked:
         linked[j, k] = linked[k, j] = False
-    means = x.reshape(SURVEYS, PEOPLE, 1).mean(axis=1)
+    means = x.reshape(SURVEYS, PEOPLE, TERMS).mean(axis=1)
     everyone = np.ones_like(blank)
-    design = Model([], everyone, linked, survey, covariates, sparse.csr_array(x), PRIOR)
+    predictors = sparse.csr_array(x)
+    design = Model([], everyone, linked, survey, covariates, predictors, [FAMILY], PRIOR)
 
     def features(state, z):
         gaps = z.T - state.mu[0, survey] - (x - means[survey]) @ state.gamma[0]
         white = gaps @ state.root[0].T
         shifts = (state.mu[0] - covariates @ state.beta[0]) / state.sigma
         fit = [(white.T @ white)[np.triu_indices(WIDTH)], white.sum(axis=0), x[:, 0] @ white]
+        slopes = (state.root @ state.gamma.mT) ** 2 * state.slope_precisions
+        fit.append(np.log([*slopes[0].sum(axis=1), slopes.sum()]))
         spread = np.tanh(summary(state)) ** 2
         return np.concatenate([np.arcsinh(summary(state)), spread, *fit, (shifts**2).sum(axis=0)])
 
@@ -107,14 +117,27 @@ def joint_test_scores(unlinked, replications, steps, rng):
             sampler.step()
         completed, _ = next(sampler.completions(1, 0))
         changes.append(features(sampler.state, np.array(completed)) - before)
-    return np.mean(changes, axis=0) / stats.sem(changes, axis=0)
+    changes = np.array(changes)[:, np.any(changes, axis=0)]
+    return changes.mean(axis=0) / stats.sem(changes, axis=0)
+
+
+@pytest.fixture
+def every_column_tight(monkeypatch):
+    monkeypatch.setattr("companion.imputation.gibbs.sampler._TIGHT_R_SQUARED", 0)
+    monkeypatch.setattr("companion.imputation.gibbs.sampler._SETTLING_STEPS", 0)
 
 
 @pytest.mark.parametrize("unlinked", [[(3, 1)], []], ids=["reflections", "probit steps"])
-def test_steps_keep_the_joint_distribution_of_parameters_and_data(monkeypatch, unlinked):
-    monkeypatch.setattr("companion.imputation.gibbs.sampler._TIGHT_R_SQUARED", 0)
-    monkeypatch.setattr("companion.imputation.gibbs.sampler._SETTLING_STEPS", 0)
+def test_steps_keep_the_joint_distribution_of_parameters_and_data(every_column_tight, unlinked):
     scores = joint_test_scores(unlinked, 300, 3, np.random.default_rng(1))
+    assert np.abs(scores).max() < stats.norm.isf(0.001 / 2 / len(scores))
+
+
+def test_probit_steps_keep_it_without_other_steps_to_mend_a_fault(every_column_tight, monkeypatch):
+    monkeypatch.setattr("companion.imputation.gibbs.sampler._STEPS_BETWEEN_PROBITS", 1)
+    monkeypatch.setattr(Sampler, "_draw_covariance", lambda self: None)
+    monkeypatch.setattr(Sampler, "_draw_means", lambda self, lean: None)
+    scores = joint_test_scores([], 200, 5, np.random.default_rng(1))
     assert np.abs(scores).max() < stats.norm.isf(0.001 / 2 / len(scores))
 
 
@@ -127,6 +150,18 @@ def test_slice_steps_reach_the_truncated_normal(low, high):
         z = normals.slice_step(z, mean, sd, np.array(low), np.array(high), rng)
     exact = stats.truncnorm((low - 0.3) / 2, (high - 0.3) / 2, 0.3, 2)
     assert stats.kstest(z[0], exact.cdf).pvalue > 0.001
+
+
+@given(st.integers(0, 1000), st.integers(1, 6))
+def test_each_block_gets_the_inverse_of_its_own_part_of_psi(seed, width):
+    rng = np.random.default_rng(seed)
+    root, carried = np.tril(rng.normal(size=(width, width)), -1), rng.random((3, width)) < 0.6
+    root += np.eye(width)
+    psi = np.linalg.inv(root.T @ root)
+    for found, own in zip(covariance.partition(root[None], carried)[0][0], carried, strict=True):
+        expected = np.zeros_like(psi)
+        expected[np.ix_(own, own)] = np.linalg.inv(psi[np.ix_(own, own)])
+        np.testing.assert_allclose(found, expected, atol=1e-7)
 
 
 def test_cross_products_of_an_absent_column_match_those_of_filled_rows():

@@ -11,6 +11,8 @@ from companion.imputation.gibbs.model import Model
 from companion.imputation.gibbs.normals import lean_away, whitener
 from companion.imputation.gibbs.state import State
 
+_FAMILY_STEPS = 3  # a scale and its precisions hold each other, and cost little to draw
+
 
 class Partition(NamedTuple):
     """Psi as each block sees it. The first two axes are chains and blocks.
@@ -98,9 +100,8 @@ class CovarianceStep:
 
     def _prior_diagonal(self, state: State, rng: np.random.Generator) -> Floats:
         """Give the prior's part of the scatter."""
-        slopes = np.full(state.gamma.shape[:2], self._model.prior.gamma_precision)
-        diagonal = np.hstack([slopes, draw_scale(state, self._model, rng)])
-        return np.where(self._present, diagonal[:, None], 1)
+        scales = draw_scale(state, self._model, rng)[:, None].repeat(len(self._present), axis=1)
+        return np.where(self._present, np.concatenate([state.slope_precisions, scales], axis=2), 1)
 
     def __call__(self, state: State, products: Floats, rng: np.random.Generator) -> None:
         chains, blocks, size, _ = products.shape
@@ -123,6 +124,19 @@ class CovarianceStep:
         width = rows.shape[1]
         state.root = rows[..., -width:]
         state.gamma = -(state.psi_factor @ rows[..., :-width]).mT
+
+
+def draw_slope_precisions(state: State, model: Model, rng: np.random.Generator) -> None:
+    """Learn each family's scale. A slope is Student's t because its precision is chi-square."""
+    df = model.prior.family_df
+    for terms in model.families:
+        squares = (state.root @ state.gamma[:, terms].mT) ** 2
+        precisions = state.slope_precisions[..., terms]
+        for _ in range(_FAMILY_STEPS):
+            rate = 1 + df * precisions.sum(axis=2, keepdims=True)
+            squared_scale = rng.chisquare(1 + df * len(terms), rate.shape) / rate
+            precisions = rng.chisquare(df + 1, squares.shape) / (df * squared_scale + squares)
+        state.slope_precisions[..., terms] = precisions
 
 
 def draw_scale(state: State, model: Model, rng: np.random.Generator) -> Floats:

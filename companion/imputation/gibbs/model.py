@@ -46,6 +46,10 @@ class Prior:
 
     For a latent column, ``psi_scale`` is only the mean of a scaled chi-square. Were it fixed, it
     would drag the column's arbitrary scale for thousands of steps, and its correlations with it.
+
+    A slope on x, given the earlier columns and over the residual sd, has ``slope_precision``. But
+    a family of many slopes is Student's t, with a half-normal scale of its own for each column.
+    A fixed wide prior would count each as a person with no residual, and so shrink Psi.
     """
 
     psi_df: float
@@ -53,7 +57,8 @@ class Prior:
     beta_sd: Floats
     sigma_scale: Floats
     sigma_df: float = 4
-    gamma_precision: float = 0.5
+    slope_precision: float = 0.5
+    family_df: float = 4
     cut_sd: float = 5
     latent_scale_df: float = 4
 
@@ -64,9 +69,10 @@ class Model:
 
     ``survey`` numbers each person's survey, and ``covariates`` has a row for each survey.
     ``predictors`` has a row for each person, and acts through its deviations from the survey's
-    means. ``wanted[j, i]`` is true where column j is to be imputed for person i; at any other
-    blank the column does not apply. Column j is regressed on an earlier column k if
-    ``linked[j, k]``, and otherwise is independent of it given the rest of the earlier columns.
+    means; ``families`` lists the sets of its terms whose slopes share a scale. ``wanted[j, i]`` is
+    true where column j is to be imputed for person i; at any other blank the column does not
+    apply. Column j is regressed on an earlier column k if ``linked[j, k]``, and otherwise is
+    independent of it given the rest of the earlier columns.
     """
 
     columns: list[Column]
@@ -75,6 +81,7 @@ class Model:
     survey: Integers
     covariates: Floats
     predictors: sparse.csr_array
+    families: list[Integers]
     prior: Prior
 
     @property

@@ -17,12 +17,12 @@ def lean_away(scores: Floats, noise: Floats, lean: float = LEAN) -> Floats:
     return lean * np.minimum(np.maximum(scores, -6), 6) + math.sqrt(1 - lean**2) * noise
 
 
-def whitener(precision: Floats) -> Floats:
+def whitener(matrices: Floats) -> Floats:
     """Invert the Cholesky factors of many small matrices, to give W with ``W' W`` their inverse.
 
     NumPy has no triangular inverse, and its general one takes three times as long.
     """
-    factor = np.linalg.cholesky(precision)
+    factor = np.linalg.cholesky(matrices)
     inverse = np.zeros(factor.shape)
     np.einsum("...ii->...i", inverse)[:] = reciprocals = 1 / np.einsum("...ii->...i", factor)
     factor *= -reciprocals[..., None]

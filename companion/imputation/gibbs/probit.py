@@ -16,6 +16,7 @@ from companion.imputation.gibbs.blocks import Block
 from companion.imputation.gibbs.covariance import draw_scale, partition
 from companion.imputation.gibbs.means import fit_on_grid, log_sigma_prior
 from companion.imputation.gibbs.model import Model
+from companion.imputation.gibbs.normals import whitener
 from companion.imputation.gibbs.state import State
 
 _LEAN = -0.5
@@ -93,10 +94,12 @@ def _draw_row(
     proposal = old.propose(rng)
     possible = proposal[:, j, 0] > 0
     new = posterior.at(np.where(possible[:, None, None], proposal, old.row))
-    gain = new.log_weight(old.row) - old.log_weight(new.row)
+    new_root = posterior.root(new.row)
+    gain = new.log_weight(old.row) + posterior.slope_prior(new.row, new_root)
+    gain -= old.log_weight(new.row) + posterior.slope_prior(old.row, state.root)
     moved = (possible & (gain > -rng.exponential(size=len(gain))))[:, None, None]
 
-    state.root = np.linalg.inv(np.linalg.cholesky(posterior.psi(np.where(moved, new.row, old.row))))
+    state.root = np.where(moved, new_root, state.root)
     rows = np.where(moved[..., None], new.by_block, old.by_block)
     limits = [rows[:, b, block.columns].mT @ posterior.gaps[b] for b, block in enumerate(blocks)]
     return _Answers(
@@ -177,8 +180,9 @@ class _Posterior:
         self.unexplained = self.rest[:, None] - self.rest[:, None] @ regressions
         self.folds = regressions + self.own * self.own.T
 
-        # The prior is normal, times a power of the column's own weight.
-        self.prior_precision = model.prior.gamma_precision * state.gamma.mT @ state.gamma
+        # The prior is normal, times a power of the column's own weight, times `slope_prior`.
+        self.gamma, self.slope_precisions = state.gamma, state.slope_precisions
+        self.prior_precision = (state.gamma.mT * state.slope_precisions[:, [j]]) @ state.gamma
         np.einsum("cjj->cj", self.prior_precision)[:] += draw_scale(state, model, rng)
         self.power = model.prior.psi_df - 1 + state.gamma.shape[1]
 
@@ -205,11 +209,17 @@ class _Posterior:
         mode = row + np.linalg.solve(curvature, slope)
         return _Point(row, log_density, mode, np.linalg.cholesky(curvature), by_block, chances)
 
-    def psi(self, row: Floats) -> Floats:
+    def slope_prior(self, row: Floats, root: Floats) -> Floats:
+        """Give the log prior of the slopes, less the normal curve that stands in for it in `at`."""
+        exact = self.slope_precisions * (root @ self.gamma.mT) ** 2
+        stand_in = self.slope_precisions[:, [self.j]] * (row.mT @ self.gamma.mT) ** 2
+        return (stand_in.sum(axis=(1, 2)) - exact.sum(axis=(1, 2))) / 2
+
+    def root(self, row: Floats) -> Floats:
         """Put the column back among the rest, as its regression on them plus a residual."""
         weight = row[:, [self.j]]
         mixing = np.eye(len(self.own)) - self.own * row.mT / weight
-        return mixing @ self.rest @ mixing.mT + self.own * self.own.T / weight**2
+        return whitener(mixing @ self.rest @ mixing.mT + self.own * self.own.T / weight**2)
 
 
 def _chance(limits: Floats, signs: Floats) -> Floats:

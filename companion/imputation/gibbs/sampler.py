@@ -121,6 +121,7 @@ class Sampler:
             products = covariance.completed_products(rows, sizes, self._parts, state.gamma, rng)
             self._covariance_step(state, products, rng)
             self._partition_psi()
+        covariance.draw_slope_precisions(state, self.model, rng)
 
     def _draw_means(self, lean: float) -> None:
         evidence = self._tallies.evidence(self.state, self._parts.precisions)

@@ -15,7 +15,8 @@ class State:
 
     The shapes after that axis are (surveys, columns) for ``mu``, (covariates, columns) for
     ``beta`` and (predictors, columns) for ``gamma``. ``root`` is the lower triangular matrix with
-    ``root' root`` the inverse of Psi.
+    ``root' root`` the inverse of Psi. ``slope_precisions``, of shape (columns, predictors), holds
+    the prior precision of each element of ``root @ gamma'``.
     """
 
     mu: Floats
@@ -23,6 +24,7 @@ class State:
     sigma: Floats
     gamma: Floats
     root: Floats
+    slope_precisions: Floats
     cuts: list[Floats]
 
     @property
@@ -38,6 +40,7 @@ class State:
 def scattered_start(model: Model, chains: int, rng: np.random.Generator) -> State:
     """Start the chains further apart than the posterior would, so that R-hat can judge them."""
     width, counts = len(model.columns), np.maximum(model.answer_counts, 1)
+    terms = model.predictors.shape[1]
     sums = [np.bincount(model.survey, np.nan_to_num(column.values)) for column in model.columns]
     noise = 3 * rng.standard_normal((chains, model.surveys, width)) / np.sqrt(counts + 25)
     sigma = np.tile([column.spread for column in model.columns], (chains, 1))
@@ -47,8 +50,9 @@ def scattered_start(model: Model, chains: int, rng: np.random.Generator) -> Stat
         mu=np.transpose(sums) / counts + noise,
         beta=np.zeros((chains, model.covariates.shape[1], width)),
         sigma=sigma,
-        gamma=np.zeros((chains, model.predictors.shape[1], width)),
+        gamma=np.zeros((chains, terms, width)),
         root=np.eye(width) * rng.uniform(0.8, 1.25, (chains, width, 1)),
+        slope_precisions=np.full((chains, width, terms), model.prior.slope_precision),
         cuts=[np.tile(column.cuts, (chains, 1)) for column in model.columns],
     )
 
