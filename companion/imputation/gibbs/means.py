@@ -23,10 +23,8 @@ class Evidence(NamedTuple):
     linear: Floats
 
 
-def draw_sigma(
-    state: State, evidence: Evidence, model: Model, lean: float, rng: np.random.Generator
-) -> None:
-    """Draw each sigma_j with column j of mu integrated out, and then that column.
+def draw_sigma(state: State, evidence: Evidence, model: Model, rng: np.random.Generator) -> None:
+    """Draw each sigma_j with column j of mu integrated out. Each mean keeps its standard score.
 
     Each draw picks from a grid in log sigma, placed at random about the current value, which is
     exact. Columns run along the first axis here, since they take turns.
@@ -40,7 +38,7 @@ def draw_sigma(
     variances, log_weights = fit_on_grid(grids, own)
     log_weights += log_sigma_prior(grids.swapaxes(0, 1), model.prior).swapaxes(0, 1)
     below = np.clip(place + rng.random(place.shape) - _GRID, 0, 1)
-    pick_noise, noise = rng.standard_normal((width, chains)), rng.standard_normal(own.shape)
+    noise = rng.standard_normal((width, chains))
 
     fitted = model.covariates @ state.beta
     gaps = state.mu - fitted
@@ -50,12 +48,11 @@ def draw_sigma(
         slope = linear[..., j] - np.vecdot(evidence.information[:, :, j], gaps)
         pull = slope + own[j] * gaps[..., j]
         fits = log_weights[j] + (variances[j] @ (pull**2 / 2)[..., None])[..., 0]
-        picked = _pick(fits, below[j], pick_noise[j])
-        if lean:  # keep each mean's standard score, for `draw_means` to lean away from
-            before = variances[j, each, place[j, :, 0]]
-            noise[j] = (gaps[..., j] - before * pull) / np.sqrt(before)
+        picked = _pick(fits, below[j], noise[j])
+        before = variances[j, each, place[j, :, 0]]
+        scores = (gaps[..., j] - before * pull) / np.sqrt(before)
         variance, state.sigma[:, j] = variances[j, each, picked], grids[j, each, picked]
-        gaps[..., j] = variance * pull + np.sqrt(variance) * noise[j]
+        gaps[..., j] = variance * pull + np.sqrt(variance) * scores
     state.mu = fitted + gaps
 
 
@@ -110,16 +107,13 @@ def draw_means(
     beta_linear = (x.T @ (shrinkage @ linear[..., None])[..., 0]).reshape(chains, -1, 1)
 
     old, factor = state.beta, np.linalg.cholesky(beta_precision)
-    scores: Floats = rng.standard_normal(beta_linear.shape)
-    if lean:
-        slope = beta_precision @ old.reshape(chains, -1, 1) - beta_linear
-        scores = lean_away(np.linalg.solve(factor, slope), scores, lean)
+    slope = beta_precision @ old.reshape(chains, -1, 1) - beta_linear
+    scores = lean_away(np.linalg.solve(factor, slope), rng.standard_normal(slope.shape), lean)
     state.beta = np.linalg.solve(beta_precision, beta_linear + factor @ scores).reshape(old.shape)
 
     def pull(beta: Floats) -> Floats:
         return linear[..., None] + between * (x @ beta)[..., None]
 
-    scores = rng.standard_normal((*linear.shape, 1))
-    if lean:
-        scores = lean_away(root @ (precision @ state.mu[..., None] - pull(old)), scores, lean)
+    slope = precision @ state.mu[..., None] - pull(old)
+    scores = lean_away(root @ slope, rng.standard_normal(slope.shape), lean)
     state.mu = (root.mT @ (root @ pull(state.beta) + scores))[..., 0]

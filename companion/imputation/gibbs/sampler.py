@@ -14,15 +14,17 @@ from companion.imputation.gibbs.state import State, identified, scattered_start
 from companion.imputation.gibbs.tallies import Tallies
 from companion.imputation.gibbs.thresholds import draw_cuts
 
+_MEANS_LEAN = -0.4
+# Mirrored latent values and leaning means push each other on, instead of wandering.
+_MEANS_LEAN_WHEN_MIRRORED = -0.9
 _MOST_COVARIANCE_STEPS = 15
 _FEW_BLANKS = 0.15
-_STEPS_BETWEEN_SWEEPS = 3
+_STEPS_BETWEEN_SWEEPS = 5
 # Columns that the others explain this well hold one another in place, and get extra moves. They
 # are chosen once, early in the warm-up, since a choice that followed Psi would bias it.
 _TIGHT_R_SQUARED = 0.75
 _SETTLING_STEPS = 10
 _STEPS_BETWEEN_PROBITS = 2
-_MEANS_LEAN = -0.9
 _STEPS_BETWEEN_CUTS = 3  # cuts mix far faster than tight columns, and cost as much to draw
 
 
@@ -75,8 +77,7 @@ class Sampler:
             self._tallies.update()
         self._steps_taken += 1
         self._draw_covariance()
-        # Mirrored latent values and leaning means push each other on, instead of wandering.
-        self._draw_means(_MEANS_LEAN if self._probit.any() else 0)
+        self._draw_means(_MEANS_LEAN_WHEN_MIRRORED if self._probit.any() else _MEANS_LEAN)
 
     def _find_tight_columns(self) -> None:
         inflation = np.einsum("cjj->cj", self.state.psi) * (self.state.root**2).sum(axis=1)
@@ -126,7 +127,7 @@ class Sampler:
     def _draw_means(self, lean: float) -> None:
         evidence = self._tallies.evidence(self.state, self._parts.precisions)
         if self.model.surveys > 1:
-            means.draw_sigma(self.state, evidence, self.model, lean, self.rng)
+            means.draw_sigma(self.state, evidence, self.model, self.rng)
         means.draw_means(self.state, evidence, self.model, lean, self.rng)
 
     def advance(self, steps: int) -> Draws:
@@ -159,8 +160,7 @@ class Sampler:
 
     def _refresh_cells(self) -> None:
         """Make the blanks as unlike those of the last imputation as the parameters allow."""
-        if self._probit.any():  # a mean that leans may be back where it was two steps ago
-            self._draw_means(lean=0)
+        self._draw_means(lean=0)  # a mean that leans may be back where it was two steps ago
         self._draw_cells()
         self._steps_taken += 1 - self._steps_taken % self._steps_between_sweeps
         for b, block in enumerate(self.blocks):
