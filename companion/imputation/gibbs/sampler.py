@@ -18,8 +18,7 @@ _MEANS_LEAN = -0.4
 # Mirrored latent values and leaning means push each other on, instead of wandering.
 _MEANS_LEAN_WHEN_MIRRORED = -0.9
 _MOST_COVARIANCE_STEPS = 15
-_FEW_BLANKS = 0.15
-_STEPS_BETWEEN_SWEEPS = 5
+_MOST_STEPS_BETWEEN_SWEEPS = 5
 # Columns that the others explain this well hold one another in place, and get extra moves. They
 # are chosen once, early in the warm-up, since a choice that followed Psi would bias it.
 _TIGHT_R_SQUARED = 0.75
@@ -59,14 +58,13 @@ class Sampler:
         return min(1 + 2 * int(excess / 4), _MOST_COVARIANCE_STEPS)
 
     def _count_steps_between_sweeps(self) -> int:
-        """Cells cost the most to draw, and when few are unknown they barely hold the parameters."""
+        """Cells cost the most to draw, and few blanks in a survey barely hold its means."""
         if self.model.censored:
             return 1
-        blanks = np.zeros(len(self.model.columns))
-        for block in self.blocks:
-            blanks[block.columns] += block.blank.sum(axis=1)
-        share = (blanks / (self._tallies.sizes @ self._tallies.carried)).max()
-        return _STEPS_BETWEEN_SWEEPS if share < _FEW_BLANKS else 1
+        answers = self.model.answer_counts
+        blanks = self._tallies.carried_counts - answers
+        fewest_answers_per_blank = (answers[blanks > 0] / blanks[blanks > 0]).min(initial=np.inf)
+        return round(np.clip(fewest_answers_per_blank, 1, _MOST_STEPS_BETWEEN_SWEEPS))
 
     def step(self) -> None:
         """Move every chain once."""

@@ -23,6 +23,7 @@ class Tallies:
         self.carried = np.array([block.carries for block in blocks])
         self.sizes = np.array([len(block.people) for block in blocks])
         self._counts = np.array([np.bincount(b.surveys, b.sizes, model.surveys) for b in blocks])
+        self.carried_counts = self._counts.T @ self.carried
 
         groups = [len(block.surveys) for block in blocks]
         self._groups = [slice(*ends) for ends in pairwise(np.cumsum([0, *groups]))]
