@@ -6,8 +6,8 @@ from .imputation.impute import impute as impute
 from .imputation.pooling import pool as pool
 from .studies import coverage_study as coverage_study
 from .weighting.allocation import allocate as allocate
+from .weighting.area_models.fay_herriot import fit_fay_herriot as fit_fay_herriot
 from .weighting.areas import fit_areas as fit_areas
-from .weighting.areas import fit_fay_herriot as fit_fay_herriot
 from .weighting.calibration import calibrate as calibrate
 from .weighting.design import Design as Design
 from .weighting.publishing import publish as publish

@@ -1,4 +1,4 @@
-"""Names for the array and seed types in the package's signatures, and the one way to group rows."""
+"""Names for the array and seed types in the package's signatures, and ways to add up arrays."""
 
 from typing import Any, TypeAlias
 
@@ -11,6 +11,8 @@ Integers: TypeAlias = NDArray[np.integer[Any]]
 Booleans: TypeAlias = NDArray[np.bool_]
 Seed: TypeAlias = int | np.random.Generator | None
 
+_BATCH = 200_000  # numbers in a temporary array; more would leave the processor's cache
+
 
 def indicators(groups: Integers, count: int, values: Floats | None = None) -> sparse.csr_array:
     """Make a matrix with a 1, or the row's value, in the column of each row's group.
@@ -20,3 +22,15 @@ def indicators(groups: Integers, count: int, values: Floats | None = None) -> sp
     entries = np.ones(len(groups)) if values is None else values
     places = groups.astype(np.int32), np.arange(len(groups) + 1, dtype=np.int32)
     return sparse.csr_array((entries, *places), (len(groups), count))
+
+
+def sum_by(groups: sparse.sparray, values: Floats) -> Floats:
+    """Multiply along the last axis by ``groups``, which has a row for each sum."""
+    flat = values.reshape(-1, values.shape[-1])
+    return (groups @ flat.T).T.reshape(*values.shape[:-1], -1)
+
+
+def batches(rows: int, width: int) -> list[slice]:
+    """Split rows of ``width`` numbers each into batches that fit the cache."""
+    step = max(_BATCH // width, 1)
+    return [slice(start, start + step) for start in range(0, rows, step)]

@@ -1,17 +1,18 @@
 """Run Markov chains until they have converged, or say that they have not."""
 
+import copy
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias
 
 import joblib
 import numpy as np
 from scipy import special
-from tqdm import tqdm
 
-from companion.arrays import Floats
+from companion.arrays import Floats, batches
+from companion.jobs import progress_bar
 
 Draws: TypeAlias = dict[str, Floats]
 """Arrays by name, each of shape (chains, steps, ...)."""
@@ -19,18 +20,16 @@ Draws: TypeAlias = dict[str, Floats]
 # Longer runs are thinned for diagnosis. That can only lower the ESS, so the check is no weaker.
 _MOST_DIAGNOSED_DRAWS = 8000
 _FEWEST_DIAGNOSED_STEPS = 200
-_BATCH = 60_000
 _PROGRESS_UPDATES = 5
 
 
 class Sampler(Protocol):
-    """One chain, or several that move in the same array operations. It owns its generator."""
+    """Several chains that move in the same array operations, and draw from one generator."""
+
+    rng: np.random.Generator
 
     def advance(self, steps: int) -> Draws:
         """Take that many more steps and return their draws."""
-
-
-SamplerT = TypeVar("SamplerT", bound=Sampler)
 
 
 class ConvergenceError(RuntimeError):
@@ -66,18 +65,11 @@ class Convergence:
         )
 
 
-@dataclass(frozen=True)
-class Run(Generic[SamplerT]):
-    """The draws after warm-up, their diagnosis, and the samplers as they ended."""
+class Run(NamedTuple):
+    """The draws after warm-up, and their diagnosis."""
 
     draws: Draws
     convergence: Convergence
-    samplers: list[SamplerT]
-
-
-def progress_bar(total: int, description: str) -> tqdm:
-    """Make a bar that appears only once a job has lasted a few seconds."""
-    return tqdm(total=total, desc=description, delay=3, leave=False)
 
 
 def diagnose(quantities: Mapping[str, Floats]) -> Convergence:
@@ -95,7 +87,7 @@ def diagnose(quantities: Mapping[str, Floats]) -> Convergence:
 
 
 def run_chains(
-    samplers: Sequence[SamplerT],
+    sampler: Sampler,
     *,
     warmup: int,
     steps: int,
@@ -104,32 +96,28 @@ def run_chains(
     monitor: Callable[[Draws], Mapping[str, Floats]] = dict,
     standard: Standard = Standard(),
     remedy: str,
-) -> Run[SamplerT]:
+) -> Run:
     """Run each chain for ``warmup + steps``, and longer until ``monitor(draws)`` has converged.
 
     Each run is at most ``most_growth`` times the last, and discards a longer warm-up in the same
     proportion. When ``most_steps`` kept steps are not enough, this raises ``ConvergenceError`` with
-    the ``remedy``. The samplers run through joblib, so ``joblib.parallel_config`` spreads them over
-    cores or a cluster with the same result.
+    the ``remedy``.
     """
-    current = list(samplers)
     kept: Draws = {}
     warmup_share, taken = warmup / steps, 0
-    with progress_bar(warmup + steps, "Sampling") as bar, joblib.Parallel() as parallel:
+    with progress_bar(warmup + steps, "Sampling") as bar:
         while True:
             bar.total = warmup + steps
             stride = math.ceil((bar.total - taken) / _PROGRESS_UPDATES)
             kept = _keep({}, kept, end=taken - warmup, steps=steps)
             while taken < bar.total:
                 length = min(stride, bar.total - taken)
-                moved = parallel(joblib.delayed(_advance)(sampler, length) for sampler in current)
-                current, taken = [sampler for sampler, _ in moved], taken + length
-                kept = _keep(kept, _join([draws for _, draws in moved]), taken - warmup, steps)
-                del moved  # these draws can be large
+                taken += length
+                kept = _keep(kept, _advance(sampler, length), taken - warmup, steps)
                 bar.update(length)
             convergence = diagnose(monitor(kept))
             if convergence.meets(standard):
-                return Run(kept, convergence, current)
+                return Run(kept, convergence)
             if steps >= most_steps:
                 raise ConvergenceError(f"{_shortfall(convergence, standard)} {remedy}")
             growth = np.clip(1.3 * standard.ess / max(convergence.ess, 1), 1.5, most_growth)
@@ -140,9 +128,9 @@ def run_chains(
 def _varying_series(draws: Floats, name: str) -> Iterator[Floats]:
     """Yield arrays of (quantities, chains, steps), each small enough to stay in the cache."""
     chains, steps = draws.shape[:2]
-    columns, width = draws.reshape(chains, steps, -1), math.ceil(_BATCH / (chains * steps))
-    for start in range(0, columns.shape[2], width):
-        series = np.ascontiguousarray(columns[..., start : start + width].transpose(2, 0, 1))
+    columns = draws.reshape(chains, steps, -1)
+    for batch in batches(columns.shape[2], 4 * chains * steps):  # ranking makes several copies
+        series = np.ascontiguousarray(columns[..., batch].transpose(2, 0, 1))
         low, high = series.min(axis=(1, 2)), series.max(axis=(1, 2))
         if not np.isfinite([low, high]).all():
             raise ConvergenceError(f"The sampler broke down: some draws of {name} are not finite.")
@@ -199,15 +187,19 @@ def _keep(kept: Draws, draws: Draws, end: int, steps: int) -> Draws:
     return kept
 
 
-def _advance(sampler: SamplerT, steps: int) -> tuple[SamplerT, Draws]:
-    # In another process the sampler is a copy, so its new state has to travel back.
-    return sampler, sampler.advance(steps)
+def _advance(sampler: Sampler, steps: int) -> Draws:
+    """Take the steps wherever ``joblib.parallel_config`` says, as if they had been taken here."""
+    # Without max_nbytes, joblib would give a worker its large arrays read-only.
+    task = joblib.delayed(_take_steps)(sampler, steps)
+    ((draws, moved),) = joblib.Parallel(max_nbytes=None)([task])
+    if moved is not sampler:  # another process moved a copy, with a copy of the caller's generator
+        sampler.rng.bit_generator.state = moved.rng.bit_generator.state
+        vars(sampler).update(vars(copy.deepcopy(moved, {id(moved.rng): sampler.rng})))
+    return draws
 
 
-def _join(samplers: Sequence[Draws]) -> Draws:
-    if len(samplers) == 1:
-        return samplers[0]
-    return {name: np.concatenate([draws[name] for draws in samplers]) for name in samplers[0]}
+def _take_steps(sampler: Sampler, steps: int) -> tuple[Draws, Sampler]:
+    return sampler.advance(steps), sampler
 
 
 def _shortfall(found: Convergence, standard: Standard) -> str:

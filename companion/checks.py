@@ -130,6 +130,13 @@ def labels(
     return pd.Categorical.from_codes(codes, categories, ordered=declared and column.cat.ordered)
 
 
+def groups(frame: pd.DataFrame, name: str | None) -> pd.Categorical:
+    """Read the labels that occur in a column. Without a column, everyone is in one group."""
+    if name is None:
+        return pd.Categorical.from_codes(np.zeros(len(frame), np.int8), ["All"])
+    return labels(frame[name]).remove_unused_categories()
+
+
 def distinct(column: pd.Series) -> tuple[Integers, pd.Index]:
     """Number the values of a column as they stand, with -1 for a blank, and list them."""
     try:

@@ -25,4 +25,9 @@ class Displayed(ABC):
         heading, table = self._describe()
         lines = "<br>".join(html.escape(heading, quote=False).splitlines())
         body = table.to_html() if self._shows_every_row else table._repr_html_()
-        return f"<p>{lines}</p>{body}" if heading else body
+        return without_mathematics(f"<p>{lines}</p>{body}" if heading else body)
+
+
+def without_mathematics(markup: str) -> str:
+    """Stop a notebook from reading a label such as "$10 to $20" as an equation."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import joblib
 import pandas as pd
 
 from companion import checks
 from companion.arrays import Seed
-from companion.chains import progress_bar
 from companion.display import Displayed
+from companion.jobs import run_each
 
 _COLUMNS = ["estimate", "low", "high", "truth"]
 
@@ -27,9 +27,8 @@ class CoverageStudy(Displayed):
         The columns are ``coverage``, its ``monte_carlo_error``, ``bias``, the mean ``width``,
         ``rmse`` and the share of intervals ``answered``. A blank interval counts as a miss.
         """
-        results = (
-            self.results[_COLUMNS].astype("Float64").astype(float)
-        )  # pd.NA would not count as a miss
+        # As plain floats, since pd.NA would not count as a miss.
+        results = self.results[_COLUMNS].astype("Float64").astype(float)
         cell_levels = results.index.names[1:]
         levels = checks.as_list(by) or list(cell_levels)
         for name in levels:
@@ -96,14 +95,8 @@ def coverage_study(
     mean      0.96               0.01
     """
     replications = checks.whole_number(replications, "replications", minimum=2)
-    generators = checks.generator(rng).spawn(replications)
-    tasks = (joblib.delayed(experiment)(*inputs, generator) for generator in generators)
-    frames = []
-    with progress_bar(replications, "Replications") as bar:
-        for frame in joblib.Parallel(n_jobs=workers, return_as="generator")(tasks):
-            checks.columns(frame, _COLUMNS, "The experiment's result")
-            frames.append(frame)
-            bar.update()
+    job = partial(_replicate, experiment)
+    frames = run_each(job, [inputs] * replications, checks.generator(rng), "Replications", workers)
     names = frames[0].index.names
     if "replication" in names:
         raise ValueError("The experiment's index is called 'replication'. Give it another name.")
@@ -111,3 +104,9 @@ def coverage_study(
     results = pd.concat(frames, keys=range(replications), names=["replication", *levels])
     checks.numbers(results["truth"])
     return CoverageStudy(results)
+
+
+def _replicate(experiment: Callable[..., pd.DataFrame], *arguments: Any) -> pd.DataFrame:
+    frame = experiment(*arguments)
+    checks.columns(frame, _COLUMNS, "The experiment's result")
+    return frame

@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from companion import checks
 from companion.arrays import Seed
-from companion.chains import progress_bar
 from companion.completed import CompletedSets, Recipe, apply
 from companion.display import Displayed
 from companion.imputation.pooling import pool
+from companion.jobs import run_each
 from companion.pooled_tables import pool_tables
-from companion.weighting.areas import AreaFit, fit_areas
+from companion.weighting.area_models.results import AreaFit
+from companion.weighting.areas import fit_areas
 from companion.weighting.calibration import calibrate
 from companion.weighting.design import Design
 from companion.weighting.expressions import Expression
@@ -145,14 +147,11 @@ class ImputedDesign:
         checks.column(self.designs[0].data, domain, "domain")
         for name in names:
             self._sets.refuse_crossing([name, domain], self._strata)
-        generators = checks.generator(rng).spawn(len(self.designs))
-        fits = []
-        with progress_bar(len(self.designs), "Area models") as bar:
-            for design, own in zip(self.designs, generators, strict=True):
-                fits.append(
-                    fit_areas(design, names, domain=domain, draws=draws, rng=own, **options)
-                )
-                bar.update()
+
+        def fit_one(design: Design, own: np.random.Generator) -> AreaFit:
+            return fit_areas(design, names, domain=domain, draws=draws, rng=own, **options)
+
+        fits = run_each(fit_one, list(zip(self.designs)), checks.generator(rng), "Area models")
         numbered = {k: fit.totals for k, fit in enumerate(fits, start=1)}
         return ImputedAreas(pd.concat(numbered, names=["imputation"]).droplevel(1), fits)
 

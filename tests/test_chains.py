@@ -1,4 +1,3 @@
-import joblib
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
@@ -9,25 +8,25 @@ from companion.chains import ConvergenceError, diagnose, run_chains
 
 
 class Autoregression:
-    """A chain with a standard normal target and a known autocorrelation."""
+    """Four chains with a standard normal target and a known autocorrelation."""
 
-    def __init__(self, correlation, seed, start=0.0):
-        self.correlation, self.x, self.rng = correlation, start, np.random.default_rng(seed)
+    def __init__(self, correlation, rng, start=0.0):
+        self.correlation, self.x, self.rng = correlation, start, rng
 
     def advance(self, steps):
-        path = self.rng.normal(size=steps) * np.sqrt(1 - self.correlation**2)
+        path = self.rng.normal(size=(steps, 4)) * np.sqrt(1 - self.correlation**2)
         for step in range(steps):
             self.x = path[step] = self.correlation * self.x + path[step]
-        return {"x": path[None]}
+        return {"x": path.T}
 
 
 def run(correlation, most_steps=50_000, start=0.0):
-    samplers = [Autoregression(correlation, seed, start) for seed in range(4)]
-    return run_chains(samplers, warmup=50, steps=200, most_steps=most_steps, remedy="Simplify.")
+    sampler = Autoregression(correlation, np.random.default_rng(0), start)
+    return run_chains(sampler, warmup=50, steps=200, most_steps=most_steps, remedy="Simplify.")
 
 
 def test_ess_matches_theory():
-    draws = np.vstack([Autoregression(0.6, seed).advance(2000)["x"] for seed in range(4)])
+    draws = Autoregression(0.6, np.random.default_rng(0)).advance(2000)["x"]
     assert diagnose({"x": draws}).ess == pytest.approx(8000 * 0.4 / 1.6, rel=0.15)
 
 
@@ -58,7 +57,7 @@ def test_the_kept_draws_are_the_last_of_each_chain():
         steps = draws["step"].shape[1]
         return {"x": np.random.default_rng(0).normal(size=(4, steps))}
 
-    found = run_chains([Counter()], warmup=7, steps=10, most_steps=999, monitor=monitor, remedy="")
+    found = run_chains(Counter(), warmup=7, steps=10, most_steps=999, monitor=monitor, remedy="")
     steps = found.convergence.steps
     assert steps > 10
     np.testing.assert_array_equal(found.draws["step"][0], round(0.7 * steps) + np.arange(steps))
@@ -86,9 +85,3 @@ def test_chains_stuck_apart_fail_and_constants_are_ignored():
 def test_draws_that_are_not_finite_raise():
     with pytest.raises(ConvergenceError, match="not finite"):
         diagnose({"x": np.full((2, 10), np.nan)})
-
-
-def test_processes_give_the_serial_draws():
-    with joblib.parallel_config(n_jobs=2):
-        parallel = run(0.5)
-    np.testing.assert_array_equal(parallel.draws["x"], run(0.5).draws["x"])

@@ -1,4 +1,4 @@
-"""Studies and chains on a real Dask cluster, started on this machine."""
+"""Studies and chains in other processes, and on a real Dask cluster started on this machine."""
 
 import joblib
 import numpy as np
@@ -7,6 +7,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import companion as cp
+from tests.imputation.surveys import polls, with_blanks
 
 
 class CountedFrame(pd.DataFrame):
@@ -42,11 +43,43 @@ def test_a_study_gives_the_serial_results_and_sends_the_population_once(cluster)
     assert 1 <= CountedFrame.times_sent <= 2
 
 
-def test_chains_give_the_serial_draws(cluster):
-    def draws():
-        fit = cp.fit_table(cp.datasets.slovenia(), counts="count", missing=["DK"], rng=1)
-        return fit.probability(independence="Yes").draws
+def table(rng):
+    fit = cp.fit_table(cp.datasets.slovenia(), counts="count", missing=["DK"], rng=rng)
+    return fit.probability(independence="Yes").draws
 
-    with joblib.parallel_config(backend="dask"):
-        spread = draws()
-    np.testing.assert_array_equal(spread, draws())
+
+def large_imputation(rng):
+    """Its arrays pass the size at which workers may be given them read-only."""
+    frame = with_blanks(polls(2, 20_000), share=0.3)
+    return cp.impute(frame, survey="poll", items=["a", "b", "c"], m=2, rng=rng)[1]
+
+
+def hidden_answers(rng):
+    imputed = cp.impute(polls(3, 40), survey="poll", items=["a", "b"], m=2, rng=rng)
+    return imputed.hide_and_predict(rounds=2, rng=rng)["estimate"]
+
+
+def areas_of_estimated_size(rng):
+    """The areas' sizes are drawn after the chains, from the same generator."""
+    design = cp.Design(polls(8).assign(home=lambda x: x.index // 4), strata="poll", clusters="home")
+    return cp.fit_areas(design, "a", domain="poll", rng=rng).totals
+
+
+def areas_of_each_imputation(rng):
+    imputed = cp.impute(with_blanks(polls(8)), survey="poll", items="a", m=2, rng=rng)
+    return cp.ImputedDesign(imputed, strata="poll").fit_areas("a", domain="poll", rng=rng).totals
+
+
+@pytest.mark.parametrize(
+    "job",
+    [table, large_imputation, hidden_answers, areas_of_estimated_size, areas_of_each_imputation],
+)
+def test_chains_give_the_serial_draws_and_leave_the_generator_in_the_same_state(cluster, job):
+    def run(**config):
+        rng = np.random.default_rng(1)
+        with joblib.parallel_config(**config):
+            return np.append(job(rng), rng.random())
+
+    serial = run()
+    np.testing.assert_allclose(run(backend="dask"), serial, rtol=1e-7)
+    np.testing.assert_allclose(run(n_jobs=2), serial, rtol=1e-7)

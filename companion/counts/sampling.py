@@ -40,7 +40,7 @@ def draw_posterior(
     while True:
         try:
             run = run_chains(
-                [sampler],
+                sampler,
                 warmup=_WARMUP,
                 steps=steps,
                 most_steps=steps + min(steps, spare_steps),
@@ -94,7 +94,7 @@ class GibbsSampler:
         self, reports: Reports, prior: Floats, chains: int, rng: np.random.Generator
     ) -> None:
         self.thinning = 1
-        self._reports, self._prior, self._rng = reports, prior, rng
+        self._reports, self._prior, self.rng = reports, prior, rng
         incomplete = np.flatnonzero(~reports.exact.all(axis=0)).tolist()
         self._turns = [(question, Tree(reports, last=question)) for question in incomplete]
         self._theta: Floats = rng.exponential(size=(len(prior), chains)) * (prior > 0)[:, None]
@@ -113,13 +113,13 @@ class GibbsSampler:
         """Impute once, and return that many draws of theta as (cells, draws, chains)."""
         self._turns.append(self._turns.pop(0))
         question, tree = self._turns[0]
-        counts, skipped = tree.impute(self._reports.counts, self._theta, self._rng, skip_last=True)
+        counts, skipped = tree.impute(self._reports.counts, self._theta, self.rng, skip_last=True)
         shape = self._reports.shape
         around = (math.prod(shape[:question]), shape[question], -1, 1, counts.shape[-1])
         counts = (counts + self._prior[:, None]).reshape(around)
         others = (counts + skipped.reshape(around)).sum(axis=1, keepdims=True)
-        theta = _dirichlet(counts.repeat(draws, axis=3), 1, self._rng)
-        theta *= _dirichlet(others.repeat(draws, axis=3), (0, 2), self._rng)
+        theta = _dirichlet(counts.repeat(draws, axis=3), 1, self.rng)
+        theta *= _dirichlet(others.repeat(draws, axis=3), (0, 2), self.rng)
         theta = _floored(theta.reshape(len(self._prior), -1), self._prior)
         self._theta = theta[:, -counts.shape[-1] :]
         return theta.reshape(len(self._prior), draws, -1)

@@ -1,18 +1,20 @@
 """Fit the model to a study by one of the three methods, and keep the imputed cells."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from companion.arrays import Floats
-from companion.chains import Convergence, Draws, Standard, progress_bar, run_chains
+from companion.chains import Convergence, Draws, Standard, run_chains
 from companion.imputation import faults
 from companion.imputation.encoding import Encoding
 from companion.imputation.gibbs.sampler import Sampler
 from companion.imputation.items import ANSWERED
 from companion.imputation.study import Study
+from companion.jobs import run_each
 
 _CHAINS = 4
 _RHAT = 1.1
@@ -49,8 +51,9 @@ def hierarchical(study: Study, m: int, rng: np.random.Generator) -> Fit:
     standard = Standard(rhat=_RHAT, ess=max(3 * m, 50))
     steps = math.ceil(max(standard.ess, 60) * (3 if model.censored else 1.4))
     affordable = _MOST_STORED_DRAWS // (_CHAINS * width * (surveys + width))
+    sampler = Sampler(model, _CHAINS, rng)
     run = run_chains(
-        [Sampler(model, _CHAINS, rng)],
+        sampler,
         warmup=steps // 5,
         steps=steps,
         most_steps=max(min(_MOST_STEPS, affordable), 4 * steps),
@@ -63,7 +66,7 @@ def hierarchical(study: Study, m: int, rng: np.random.Generator) -> Fit:
 
     fills = {item.name: np.empty((m, item.wanted.sum())) for item in study.items}
     spacing = math.ceil(_CHAINS * run.convergence.steps / run.convergence.ess)
-    for k, (z, cuts) in enumerate(run.samplers[0].completions(m, spacing)):
+    for k, (z, cuts) in enumerate(sampler.completions(m, spacing)):
         for name, answers in encoding.decode(z, cuts):
             fills[name][k] = answers
     return Fit(fills, _labelled(run.draws, encoding, study), run.convergence)
@@ -79,24 +82,26 @@ def separate(study: Study, m: int, rng: np.random.Generator) -> Fit:
     fills = {item.name: np.full((m, item.wanted.sum()), np.nan) for item in study.items}
     for item in study.items:
         faults.refuse_unvarying(item, study.survey)
-    diagnoses = []
-    with progress_bar(len(study.surveys), "Surveys") as bar:
-        for s, label in enumerate(study.surveys):
-            alone = study.as_one_survey(np.flatnonzero(study.survey == s))
-            answered = [item for item in alone.items if (item.reasons == ANSWERED).any()]
-            if not answered:
-                continue
-            try:
-                fit = hierarchical(replace(alone, items=answered), m, rng)
-            except ValueError as error:
-                raise ValueError(f"In survey {label!r}, taken alone: {error}") from error
-            for item in study.items:
-                own = study.survey[item.wanted] == s
-                fills[item.name][:, own] = fit.fills.get(item.name, np.nan)
-            diagnoses.append(fit.convergence)
-            bar.update()
+    alone = {}
+    for s, label in enumerate(study.surveys):
+        own = study.as_one_survey(np.flatnonzero(study.survey == s))
+        if answered := [item for item in own.items if (item.reasons == ANSWERED).any()]:
+            alone[s] = label, replace(own, items=answered), m
+    fits = run_each(_fit_alone, list(alone.values()), rng, "Surveys")
+    for item in study.items:
+        surveys = study.survey[item.wanted]
+        for s, fit in zip(alone, fits, strict=True):
+            fills[item.name][:, surveys == s] = fit.fills.get(item.name, np.nan)
+    diagnoses = [fit.convergence for fit in fits]
     worst, rhat = min(diagnoses, key=lambda d: d.ess), max(diagnoses, key=lambda d: d.rhat)
     return Fit(fills, {}, replace(worst, rhat=rhat.rhat, worst_rhat=rhat.worst_rhat))
+
+
+def _fit_alone(label: Hashable, survey: Study, m: int, rng: np.random.Generator) -> Fit:
+    try:
+        return replace(hierarchical(survey, m, rng), parameters={})
+    except ValueError as error:
+        raise ValueError(f"In survey {label!r}, taken alone: {error}") from error
 
 
 METHODS = {"hierarchical": hierarchical, "separate": separate, "stacked": stacked}

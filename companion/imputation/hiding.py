@@ -9,6 +9,7 @@ import numpy as np
 from companion import checks
 from companion.arrays import Booleans, Floats
 from companion.imputation import summaries
+from companion.imputation.fitting import METHODS
 from companion.imputation.items import ANSWERED, NOT_ASKED, Item
 from companion.imputation.pooling import pool
 from companion.imputation.study import Study
@@ -43,7 +44,14 @@ def random_plans(study: Study, rounds: int, rng: np.random.Generator) -> list[Pl
     return [plan for plan in plans if plan]
 
 
-def hide(study: Study, plan: Plan) -> Study:
+def predict(
+    study: Study, plan: Plan, method: str, m: int, level: float, rng: np.random.Generator
+) -> list[dict[str, Any]]:
+    """Fit the model without the planned answers, and score what it imputes for them."""
+    return list(_scores(study, plan, METHODS[method](_hide(study, plan), m, rng).fills, level))
+
+
+def _hide(study: Study, plan: Plan) -> Study:
     """Make the planned answers blank."""
 
     def without(item: Item, hidden: Booleans) -> Item:
@@ -54,7 +62,7 @@ def hide(study: Study, plan: Plan) -> Study:
     return replace(study, items=items)
 
 
-def scores(
+def _scores(
     study: Study, plan: Plan, fills: dict[str, Floats], level: float
 ) -> Iterator[dict[str, Any]]:
     """Set the mean of each item's hidden answers beside the means of their imputations."""

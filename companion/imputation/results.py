@@ -9,12 +9,12 @@ import pandas as pd
 
 from companion import checks
 from companion.arrays import Floats, Seed
-from companion.chains import progress_bar
 from companion.display import Displayed
 from companion.imputation import hiding, summaries
-from companion.imputation.fitting import METHODS, Fit
+from companion.imputation.fitting import Fit
 from companion.imputation.items import REASONS, Item
 from companion.imputation.study import Study
+from companion.jobs import run_each
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -244,13 +244,9 @@ class Imputations(Displayed):
             plans = [hiding.named_plan(study, cell) for cell in cells]
         if not plans:
             raise ValueError("There is nothing to hide: an item must be answered in two surveys.")
-        rows = []
-        with progress_bar(len(plans), "Fits") as bar:
-            for number, plan in enumerate(plans):
-                fit = METHODS[self.method](hiding.hide(study, plan), self.m, generator)
-                scores = hiding.scores(study, plan, fit.fills, level)
-                rows += [{"round": number} | score for score in scores]
-                bar.update()
+        inputs = [(study, plan, self.method, self.m, level) for plan in plans]
+        rounds_scores = run_each(hiding.predict, inputs, generator, "Fits")
+        rows = [{"round": k} | row for k, scores in enumerate(rounds_scores) for row in scores]
         return pd.DataFrame(rows).set_index(["round", "survey", "item"])
 
     def plot_pattern(self, *, ax: "Axes | None" = None) -> "Axes":

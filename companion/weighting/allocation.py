@@ -11,7 +11,7 @@ from companion import checks
 from companion.arrays import Floats, Integers
 from companion.display import Displayed
 from companion.weighting.bethel import Problem
-from companion.weighting.strata import PerStratum, by_label, for_each, read_groups
+from companion.weighting.strata import PerStratum, by_label, for_each
 
 Targets: TypeAlias = float | Mapping[str, float] | pd.Series | pd.DataFrame
 
@@ -121,9 +121,9 @@ def allocate(
     if domain is None and overall_cv is not None:
         raise ValueError("Without domain=, cv is already the overall target. Leave out overall_cv.")
     rows = _Rows.read(frame, names, strata, weights, spreads)
-    parts = [rows.describe(read_groups(frame, domain), cv, "cv")]
+    parts = [rows.describe(checks.groups(frame, domain), cv, "cv")]
     if overall_cv is not None:
-        parts.append(rows.describe(read_groups(frame, None), overall_cv, "overall_cv"))
+        parts.append(rows.describe(checks.groups(frame, None), overall_cv, "overall_cv"))
     targets = pd.concat([part[0] for part in parts]).rename_axis(["variable", domain or "domain"])
     relative = np.concatenate([part[1] for part in parts])
     if targets.empty:
@@ -170,7 +170,7 @@ class _Rows:
         weights: str | None,
         spreads: Mapping[str, str] | None,
     ) -> "_Rows":
-        labels = read_groups(frame, strata)
+        labels = checks.groups(frame, strata)
         people = np.ones(len(frame)) if weights is None else checks.weights(frame[weights])
         population = np.bincount(labels.codes, people).astype(float)
         rows = np.bincount(labels.codes, people > 0)

@@ -16,15 +16,12 @@ from companion.weighting.area_models.direct import (
     estimate_directly,
     smooth_variances,
 )
-from companion.weighting.area_models.fay_herriot import fit_fay_herriot
 from companion.weighting.area_models.joint import JointSampler
 from companion.weighting.area_models.layout import lay_out
 from companion.weighting.area_models.populations import draw_populations
 from companion.weighting.area_models.results import AreaFit
 from companion.weighting.design import Design
 from companion.weighting.strata import by_label
-
-__all__ = ["AreaFit", "fit_areas", "fit_fay_herriot"]
 
 _FEWEST_CHAINS, _MOST_CHAINS = 8, 16
 _WARMUP, _FEWEST_STEPS, _MOST_STEPS = 30, 250, 8000
@@ -133,7 +130,7 @@ def fit_areas(
         _refuse_other_than_binary(names, values)
         sampler = _start_binomial(direct, design.clustered, x, layout.effects, count, rng)
     run = chains.run_chains(
-        [sampler],
+        sampler,
         warmup=_WARMUP * steps // _FEWEST_STEPS,
         steps=steps,
         most_steps=min(max(_MOST_STEPS, steps), _MOST_NUMBERS // per_step),
@@ -174,7 +171,7 @@ def _start_binomial(
     rng: np.random.Generator,
 ) -> SideBySide:
     variables = zip(direct.means.T.clip(0, 1), effective_sizes(direct, clustered).T, strict=True)
-    return SideBySide([BinomialSampler(p * n, n, x, domain, count, rng) for p, n in variables])
+    return SideBySide([BinomialSampler(p * n, n, x, domain, count, rng) for p, n in variables], rng)
 
 
 def _refuse_degenerate(names: list[str], values: Floats, covariance: Floats) -> None:

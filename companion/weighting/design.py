@@ -67,7 +67,7 @@ class Design(Tables):
         checks.optional_columns(data, **self.columns)
         self.data = data.copy()
         self.clustered = clusters is not None
-        self.strata = _read_strata(data, strata)
+        self.strata = checks.groups(data, strata)
         people, cluster_strata = _nest(data, clusters, self.strata.codes.astype(np.int64))
         sizes = _read_population(data, population, self.strata, np.bincount(cluster_strata))
         self.plan = Plan(people, cluster_strata, sizes)
@@ -112,12 +112,6 @@ class Design(Tables):
                 " Merge it with a similar stratum; or, if it was taken with certainty, give it a "
                 "population of 1; or pass lonely='conservative'."
             )
-
-
-def _read_strata(data: pd.DataFrame, name: str | None) -> pd.Categorical:
-    if name is None:
-        return pd.Categorical.from_codes(np.zeros(len(data), int), ["All"])
-    return checks.labels(data[name]).remove_unused_categories()
 
 
 def _nest(data: pd.DataFrame, name: str | None, strata: Integers) -> tuple[Integers, Integers]:

@@ -11,9 +11,6 @@ from companion.arrays import Booleans, Floats, Integers, indicators
 from companion.weighting.grids import Factor, Grid
 from companion.weighting.variance import Sparse, scale_rows
 
-# Cells are worked in blocks, so that no array holds many more numbers than this.
-NUMBERS_AT_ONCE = 2_000_000
-
 
 @dataclass(frozen=True)
 class Totals:

@@ -12,6 +12,8 @@ from typing import Any
 
 import pandas as pd
 
+from companion.display import without_mathematics
+
 FIGURES = ["estimate", "standard_error", "low", "high"]
 """The columns that are in the units of the estimate."""
 
@@ -89,9 +91,8 @@ class Sheet:
         table = table.replace("\ue000", "<br>")
         title = f"<p><strong>{escape(self.title)}</strong></p>" if self.title else ""
         footer = "<br>\n".join(map(escape, self._below))
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore">{title}\n'
-            f'<div style="overflow-x: auto">{table}</div>\n<p><small>{footer}</small></p></div>'
+        return without_mathematics(
+            f'{title}\n<div style="overflow-x: auto">{table}</div>\n<p><small>{footer}</small></p>'
         )
 
     def page(self) -> str:

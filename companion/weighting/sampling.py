@@ -5,7 +5,7 @@ import pandas as pd
 
 from companion import checks
 from companion.arrays import Integers, Seed
-from companion.weighting.strata import PerStratum, for_each, read_groups
+from companion.weighting.strata import PerStratum, for_each
 
 
 def draw_sample(
@@ -56,7 +56,7 @@ def draw_sample(
     checks.optional_columns(population, strata=strata, clusters=clusters)
     if taken := [name for name in ("weight", "population") if name in population.columns]:
         raise ValueError(f"The sample needs the column name {checks.listed(taken)}. Rename yours.")
-    labels = read_groups(population, strata)
+    labels = checks.groups(population, strata)
     stratum = unit_stratum = labels.codes
     if clusters is not None:
         cluster = checks.labels(population[clusters]).codes.astype(np.int64)

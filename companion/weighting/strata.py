@@ -13,13 +13,6 @@ from companion.weighting.design import Design
 PerStratum: TypeAlias = float | pd.Series | Mapping[Any, float]
 
 
-def read_groups(frame: pd.DataFrame, name: str | None) -> pd.Categorical:
-    """Read the labels that occur in a column. Without a column, everyone is in one group."""
-    if name is None:
-        return pd.Categorical.from_codes(np.zeros(len(frame), np.int8), ["All"])
-    return checks.labels(frame[name]).remove_unused_categories()
-
-
 def by_label(table: Any, name: str) -> Any:
     """Tidy the index of a Series or frame as labels in the data are tidied, and refuse repeats."""
     if isinstance(table, Mapping):

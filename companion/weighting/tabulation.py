@@ -9,12 +9,14 @@ import pandas as pd
 from companion import checks
 from companion.arrays import Floats, Integers
 from companion.weighting import cell_intervals
-from companion.weighting.estimands import NUMBERS_AT_ONCE, Linearised, Totals
+from companion.weighting.estimands import Linearised, Totals
 from companion.weighting.estimators import Estimator
 from companion.weighting.grids import Factor, Grid
 from companion.weighting.questions import Asked, Question
 from companion.weighting.variance import Sparse, squares
 
+# Cells are worked in blocks, so that no array holds many more numbers than this.
+NUMBERS_AT_ONCE = 2_000_000
 _FIRST_COLUMNS = ["estimate", "standard_error", "low", "high", "cv", "n", "effective_n", "df"]
 # With this many people, a cell shows for itself what weights it can hold.
 _ENOUGH_WEIGHTS = 100

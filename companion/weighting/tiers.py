@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from companion import intervals
-from companion.arrays import Booleans, Floats, indicators
-from companion.weighting.estimands import NUMBERS_AT_ONCE, Linearised
+from companion.arrays import Booleans, Floats, batches, indicators
+from companion.weighting.estimands import Linearised
 from companion.weighting.grids import Factor
 from companion.weighting.reweighting import Regression, ordered_inverse
 from companion.weighting.variance import ROUNDING, Plan, Sparse, Sums, squares
@@ -112,10 +112,10 @@ class Propagation:
     def quantiles(self, cells: Linearised, chosen: Booleans, level: float) -> dict[str, Floats]:
         """Take the chosen cells through every draw, a few cells at a time."""
         low, high = np.full((2, len(chosen)), np.nan)
-        places, step = np.flatnonzero(chosen), max(NUMBERS_AT_ONCE // len(self.shifts), 1)
-        for start in range(0, len(places), step):
-            block = places[start : start + step]
-            low[block], high[block] = intervals.from_draws(cells.moved(self.shifts, block), level)
+        places = np.flatnonzero(chosen)
+        for batch in batches(len(places), len(self.shifts)):
+            own = places[batch]
+            low[own], high[own] = intervals.from_draws(cells.moved(self.shifts, own), level)
         return {"low": low, "high": high}
 
     def diagnostics(self, cells: Linearised) -> dict[str, Floats]:

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from companion.arrays import Booleans, Floats, Integers
+from companion.arrays import Booleans, Floats, Integers, sum_by
 from companion.chains import Draws
 from companion.weighting.area_models.stand_in import Parameters, StandIn
-from companion.weighting.area_models.sums import sum_by
 
 _LOGISTIC_SCALE = 0.58  # the logistic density that is closest to the standard normal
 
@@ -113,11 +112,12 @@ class BinomialSampler:
         return scores, -0.5 * scores**2 - below - above
 
 
-@dataclass(frozen=True)
+@dataclass
 class SideBySide:
     """One sampler for each variable, with their draws laid out as the joint model's are."""
 
     samplers: list[BinomialSampler]
+    rng: np.random.Generator
 
     def advance(self, steps: int) -> Draws:
         blocks = [sampler.advance(steps) for sampler in self.samplers]

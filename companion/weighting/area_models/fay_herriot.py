@@ -132,9 +132,9 @@ def _draw(
     sds = np.exp(density.draw(draws, rng)[0])
     coefficients, _ = model.coefficients(sds, rng.standard_normal((draws, model.x.shape[1])))
     means = rng.standard_normal((draws, len(model.y)))
-    for block in model.blocks(draws):
-        mean, sd = model.area_means(sds[block], coefficients[block])
-        means[block] = mean + sd * means[block]
+    for batch in model.batches(draws):
+        mean, sd = model.area_means(sds[batch], coefficients[batch])
+        means[batch] = mean + sd * means[batch]
     return sds, coefficients, means
 
 
@@ -144,8 +144,8 @@ def _moments(model: SingleModel, density: Density) -> tuple[Floats, Floats]:
     # Squares about a nearby centre, unlike those about zero, keep the digits of a small variance.
     (centre,), _ = model.marginals(sds[[weights.argmax()]])
     shift, square = np.zeros((2, len(centre)))
-    for block in model.blocks(len(sds)):
-        means, variances = model.marginals(sds[block])
-        shift += weights[block] @ (means - centre)
-        square += weights[block] @ (variances + (means - centre) ** 2)
+    for batch in model.batches(len(sds)):
+        means, variances = model.marginals(sds[batch])
+        shift += weights[batch] @ (means - centre)
+        square += weights[batch] @ (variances + (means - centre) ** 2)
     return centre + shift, square - shift**2

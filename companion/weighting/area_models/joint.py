@@ -10,9 +10,8 @@ them runs along all areas at once.
 import numpy as np
 from scipy import sparse
 
-from companion.arrays import Floats, Integers, indicators
+from companion.arrays import Floats, Integers, indicators, sum_by
 from companion.chains import Draws
-from companion.weighting.area_models.sums import sum_by
 
 # The prior's scale for an effect, in standard deviations between people. Its tails are heavy.
 _PRIOR_SCALE = 0.05

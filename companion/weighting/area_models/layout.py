@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from companion import checks
-from companion.arrays import Booleans, Floats, Integers, indicators
-from companion.weighting.area_models.sums import blocks, sum_by
+from companion.arrays import Booleans, Floats, Integers, batches, indicators, sum_by
 from companion.weighting.design import Design
-from companion.weighting.strata import PerStratum, by_label, fixed_sums, for_each, read_groups
+from companion.weighting.strata import PerStratum, by_label, fixed_sums, for_each
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,8 @@ class Layout:
         into_domains = indicators(self.domain, len(self.domains)).T
         totals = np.empty((*means.shape[:-1], len(self.domains)))
         people = np.broadcast_to(people, means.shape)
-        for block in blocks(len(means), means[0].size):
-            totals[block] = sum_by(into_domains, means[block] * people[block])
+        for batch in batches(len(means), means[0].size):
+            totals[batch] = sum_by(into_domains, means[batch] * people[batch])
         return totals
 
 
@@ -44,7 +43,7 @@ def lay_out(
     design: Design, domain: str, covariates: pd.DataFrame | None, sizes: PerStratum | None
 ) -> Layout:
     """Take the strata as areas if they lie within domains, and otherwise the domains."""
-    domains = read_groups(design.data, domain)
+    domains = checks.groups(design.data, domain)
     nested = _domain_of_each(design.strata.codes, domains.codes)
     areas, area_name = (
         (domains, domain) if nested is None else (design.strata, design.columns["strata"])

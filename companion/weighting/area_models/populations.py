@@ -3,9 +3,8 @@
 import numpy as np
 
 from companion import checks
-from companion.arrays import Floats, indicators
+from companion.arrays import Floats, batches, indicators
 from companion.weighting.area_models.layout import Layout
-from companion.weighting.area_models.sums import blocks
 from companion.weighting.design import Design
 
 _MOST_CORRELATED_SIZES = 5000
@@ -40,8 +39,8 @@ def draw_populations(
         checks.within_limit(areas, _MOST_CORRELATED_SIZES, "estimated populations", "Pass sizes=.")
         relative = unexplained * sums.covariance(sums) / np.outer(layout.sizes, layout.sizes)
         noise = noise @ np.linalg.cholesky(relative + 1e-12 * np.eye(areas)).T
-    people = noise  # each block is overwritten once it is read
-    for block in blocks(len(means), means[0].size):
-        error = slopes @ (direct.T - means[block]) + noise[block] + relative_variances / 2
-        people[block] = layout.sizes * np.exp(-error * estimated)
+    people = noise  # each batch is overwritten once it is read
+    for batch in batches(len(means), means[0].size):
+        error = slopes @ (direct.T - means[batch]) + noise[batch] + relative_variances / 2
+        people[batch] = layout.sizes * np.exp(-error * estimated)
     return people[:, None]

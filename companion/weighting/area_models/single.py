@@ -7,8 +7,7 @@ left: one, or two if domains have an effect. Their posterior is tabulated, and t
 import numpy as np
 from scipy import sparse
 
-from companion.arrays import Floats, Integers, indicators
-from companion.weighting.area_models.sums import blocks, sum_by
+from companion.arrays import Floats, Integers, batches, indicators, sum_by
 
 
 class SingleModel:
@@ -36,19 +35,19 @@ class SingleModel:
             self.member = indicators(domain, int(domain.max()) + 1).T.tocsr()
             self.by_domain = sparse.vstack([self.member * c for c in self.columns.T], format="csr")
 
-    def blocks(self, cases: int) -> list[slice]:
-        return blocks(cases, len(self.y) + self.prior.size)
+    def batches(self, cases: int) -> list[slice]:
+        return batches(cases, len(self.y) + self.prior.size)
 
     def integrate(self, sds: Floats) -> Floats:
         """Find the log likelihood of each case, up to a constant."""
-        return np.concatenate([self._factorise(sds[block])[0] for block in self.blocks(len(sds))])
+        return np.concatenate([self._factorise(sds[batch])[0] for batch in self.batches(len(sds))])
 
     def coefficients(self, sds: Floats, scores: Floats) -> tuple[Floats, Floats]:
         """Turn standard normal scores into coefficients. The log likelihoods come at no cost."""
         coefficients, log_likelihood = np.empty(scores.shape), np.empty(len(sds))
-        for block in self.blocks(len(sds)):
-            log_likelihood[block], root, centre = self._factorise(sds[block])
-            coefficients[block] = np.linalg.solve(root, (centre + scores[block])[..., None])[..., 0]
+        for batch in self.batches(len(sds)):
+            log_likelihood[batch], root, centre = self._factorise(sds[batch])
+            coefficients[batch] = np.linalg.solve(root, (centre + scores[batch])[..., None])[..., 0]
         return coefficients, log_likelihood
 
     def area_means(
