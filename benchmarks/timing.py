@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -14,6 +15,7 @@ from typing import Any
 import pandas as pd
 
 SIZES = ("small", "usual", "tenfold")
+_QUICK_SECONDS = 5
 
 _R_WRAPPER = """
 suppressPackageStartupMessages({{ {libraries} }})
@@ -59,16 +61,22 @@ class Row:
 
 
 def time_python(call: Callable[[], Any], *, memory: bool = True) -> Timing:
-    """Time a call. An earlier, traced call finds its peak memory and warms the imports."""
+    """Time a call, or take the median of three if it is quick.
+
+    An earlier, traced call finds its peak memory and warms the imports.
+    """
     peak_mb = None
     if memory:
         tracemalloc.start()
         call()
         peak_mb = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
-    start = time.process_time()
-    answer = call()
-    return Timing(time.process_time() - start, answer, peak_mb)
+    seconds: list[float] = []
+    while len(seconds) < 3 and sum(seconds) < _QUICK_SECONDS:
+        start = time.process_time()
+        answer = call()
+        seconds.append(time.process_time() - start)
+    return Timing(statistics.median(seconds), answer, peak_mb)
 
 
 def time_r(code: str, *, packages: list[str], **tables: pd.DataFrame) -> Timing:

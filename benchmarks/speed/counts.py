@@ -14,7 +14,7 @@ from arviz_stats.base import array_stats
 import companion as cp
 from benchmarks.timing import PeerAbsent, Row, time_python, time_r
 
-SLOVENIA_DRAWS = {"small": 20_000, "usual": 200_000, "tenfold": 2_000_000}
+SLOVENIA_DRAWS = {"small": 4_000, "usual": 40_000, "tenfold": 400_000}
 PEOPLE = {"small": 2_000, "usual": 20_000, "tenfold": 200_000}
 
 # JAGS has no multinomial with hidden cells, so the counts are Poisson, which is equivalent.

@@ -19,8 +19,8 @@ from benchmarks.timing import PeerAbsent, Row, Timing, time_python, time_r
 
 PEOPLE_IN_A_POLL = {"small": 140, "usual": 1_400, "tenfold": 14_000}
 PEOPLE_IN_A_CATEGORICAL_POLL = {"small": 40, "usual": 200, "tenfold": 2_000}
-PAN_DRAWS = {"small": 3_000, "usual": 3_000}
-JOMO_DRAWS = {"small": 3_000, "usual": 1_200}
+PAN_DRAWS = {"small": 3_000, "usual": 3_000, "tenfold": 900}
+JOMO_DRAWS = {"small": 3_000, "usual": 1_200, "tenfold": 1_200}
 
 _NORM = """
 y <- as.matrix(read.csv("answers.csv"))
@@ -86,7 +86,7 @@ def _continuous(size: str) -> Iterator[Row]:
         }
 
     standardised = (answers - answers.mean()) / answers.std()
-    code = _PAN.replace("DRAWS", str(PAN_DRAWS.get(size)))
+    code = _PAN.replace("DRAWS", str(PAN_DRAWS[size]))
     yield _peer(ours, "pan", code, same_slopes, answers=standardised, polls=data[["poll", "day"]])
 
 
@@ -103,7 +103,7 @@ def _categorical(size: str) -> Iterator[Row]:
         draws = pd.DataFrame(peer.answer["covariances"]).T
         return {"effective_draws": _median_ess(_warm(draws), 1), "agrees": bool(abs(gap) < 0.06)}
 
-    code = _JOMO.replace("DRAWS", str(JOMO_DRAWS.get(size)))
+    code = _JOMO.replace("DRAWS", str(JOMO_DRAWS[size]))
     yield _peer(ours, "jomo", code, same_share, answers=data)
 
 
@@ -111,8 +111,6 @@ def _peer(
     ours: Row, package: str, code: str, score: Callable[[Timing], dict], **tables: pd.DataFrame
 ) -> Row:
     row = Row(ours.job, ours.size, package)
-    if ours.size == "tenfold":
-        return replace(row, note="skipped: takes minutes at this size")
     try:
         timing = time_r(code, packages=[package], **tables)
     except PeerAbsent as reason:
@@ -126,7 +124,9 @@ def _warm(draws: pd.DataFrame) -> pd.DataFrame:
 
 
 def _median_ess(draws: pd.DataFrame, chains: int = 4) -> float:
-    return float(np.median(array_stats.ess(draws.to_numpy().T.reshape(draws.shape[1], chains, -1))))
+    """Count no draw as more than one, though chains that lean away from the last can score more."""
+    sizes = array_stats.ess(draws.to_numpy().T.reshape(draws.shape[1], chains, -1))
+    return min(float(np.median(sizes)), len(draws))
 
 
 def _categorical_polls(people: int) -> pd.DataFrame:
