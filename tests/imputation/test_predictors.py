@@ -39,3 +39,14 @@ def test_idle_strata_leave_the_correlation_of_yes_or_no_items_alone():
     fits = [cp.impute(frame, items=["a", "b"], predictors=x, rng=rng) for x in (None, "stratum")]
     alone, stratified = (fit.parameters["psi"]["a", "b"].mean() for fit in fits)
     assert stratified == pytest.approx(alone, abs=0.05)
+
+
+def test_an_item_that_the_stratum_fixes_converges_to_the_stratum_s_answer():
+    rng = np.random.default_rng(4)
+    stratum = np.repeat(np.arange(12), 60)
+    urban = pd.Series(stratum % 3 == 0, dtype="boolean")
+    blank = rng.random(len(urban)) < 0.2
+    frame = pd.DataFrame({"stratum": pd.Categorical(stratum), "urban": urban.mask(blank)})
+    imputed = cp.impute(frame, predictors="stratum", m=5, rng=rng)
+    assert imputed.values("urban").eq(urban[blank], axis=0).mean(axis=None) > 0.95
+    assert imputed.convergence.steps < 3000

@@ -25,6 +25,19 @@ PRIOR = Prior(
 )
 
 
+def draw_slopes(latent, rng):
+    """Draw one column's slopes and their precisions. A latent one's extra factor rejects some."""
+    envelope = latent * PRIOR.slope_precision
+    while True:
+        precisions = np.full(TERMS, float(PRIOR.slope_precision))
+        mixing = rng.chisquare(PRIOR.family_df, len(FAMILY)) / PRIOR.family_df
+        precisions[FAMILY] = mixing / rng.normal() ** 2
+        slopes = rng.normal(0, precisions**-0.5)
+        if rng.exponential() >= envelope * (slopes[FAMILY] ** 2).sum() / 2:
+            precisions[FAMILY] += envelope
+            return slopes, precisions
+
+
 def draw_parameters(linked, covariates, rng):
     """Draw from the prior, written without the package's conditionals."""
     root = np.zeros((WIDTH, WIDTH))
@@ -37,10 +50,10 @@ def draw_parameters(linked, covariates, rng):
     root /= np.sqrt(scale)
     beta = rng.normal(0, PRIOR.beta_sd)
     sigma = PRIOR.sigma_scale * np.abs(rng.standard_t(PRIOR.sigma_df, WIDTH))
-    precisions = np.full((WIDTH, TERMS), float(PRIOR.slope_precision))
-    mixing = rng.chisquare(PRIOR.family_df, (WIDTH, len(FAMILY))) / PRIOR.family_df
-    precisions[:, FAMILY] = mixing / rng.normal(size=(WIDTH, 1)) ** 2
-    gamma = np.linalg.solve(root, rng.normal(0, precisions**-0.5)).T
+    slopes, precisions = np.transpose(
+        [draw_slopes(j in (1, 2), rng) for j in range(WIDTH)], (1, 0, 2)
+    )
+    gamma = np.linalg.solve(root, slopes).T
     cuts = [[], [0.2], np.sort(rng.normal(0, PRIOR.cut_sd, 3)), []]
     cuts = [np.array([[-np.inf, *inner, np.inf]]) for inner in cuts]
     mu = rng.normal(covariates @ beta, sigma)

@@ -128,15 +128,15 @@ class CovarianceStep:
 
 def draw_slope_precisions(state: State, model: Model, rng: np.random.Generator) -> None:
     """Learn each family's scale. A slope is Student's t because its precision is chi-square."""
-    df = model.prior.family_df
+    df, envelope = model.prior.family_df, model.prior.slope_precision * model.latent[:, None]
     for terms in model.families:
         squares = (state.root @ state.gamma[:, terms].mT) ** 2
-        precisions = state.slope_precisions[..., terms]
+        precisions = state.slope_precisions[..., terms] - envelope
         for _ in range(_FAMILY_STEPS):
             rate = 1 + df * precisions.sum(axis=2, keepdims=True)
             squared_scale = rng.chisquare(1 + df * len(terms), rate.shape) / rate
             precisions = rng.chisquare(df + 1, squares.shape) / (df * squared_scale + squares)
-        state.slope_precisions[..., terms] = precisions
+        state.slope_precisions[..., terms] = precisions + envelope
 
 
 def draw_scale(state: State, model: Model, rng: np.random.Generator) -> Floats:

@@ -49,7 +49,9 @@ class Prior:
 
     A slope on x, given the earlier columns and over the residual sd, has ``slope_precision``. But
     a family of many slopes is Student's t, with a half-normal scale of its own for each column.
-    A fixed wide prior would count each as a person with no residual, and so shrink Psi.
+    A fixed wide prior would count each as a person with no residual, and so shrink Psi. A
+    latent column's family keeps the fixed prior too, as a factor: where nobody at some level gave
+    an answer, nothing else would bound that level's slope.
     """
 
     psi_df: float
