@@ -81,5 +81,5 @@ def test_chains_give_the_serial_draws_and_leave_the_generator_in_the_same_state(
             return np.append(job(rng), rng.random())
 
     serial = run()
-    np.testing.assert_allclose(run(backend="dask"), serial, rtol=1e-7)
-    np.testing.assert_allclose(run(n_jobs=2), serial, rtol=1e-7)
+    np.testing.assert_array_equal(run(backend="dask"), serial)
+    np.testing.assert_array_equal(run(n_jobs=2), serial)

@@ -228,7 +228,7 @@ def test_plots_and_printing(imputed):
     assert "<b>" not in marked._repr_html_()
 
 
-@settings(max_examples=3)
+@settings(max_examples=6)
 @given(st.integers(1, 4), st.integers(25, 60), st.floats(0, 0.4), st.integers(0, 99))
 def test_any_pattern_is_filled_with_legal_values(surveys, people, share, seed):
     full = polls(surveys, people, seed).assign(c=lambda x: np.where(x["c"] > 0, "yes", "no"))
