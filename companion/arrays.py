@@ -1,4 +1,4 @@
-"""Names for the array and seed types in the package's signatures, and ways to add up arrays."""
+"""Names for the array and seed types in the package's signatures, and ways to group arrays."""
 
 from typing import Any, TypeAlias
 
@@ -28,6 +28,13 @@ def sum_by(groups: sparse.sparray, values: Floats) -> Floats:
     """Multiply along the last axis by ``groups``, which has a row for each sum."""
     flat = values.reshape(-1, values.shape[-1])
     return (groups @ flat.T).T.reshape(*values.shape[:-1], -1)
+
+
+def varying_groups(values: Floats | Integers, groups: Integers) -> Integers:
+    """List the groups whose values are not all the same."""
+    example = np.zeros(groups.max() + 1)
+    example[groups] = values
+    return np.flatnonzero(np.bincount(groups, values != example[groups]))
 
 
 def batches(rows: int, width: int) -> list[slice]:

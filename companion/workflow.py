@@ -151,7 +151,8 @@ class ImputedDesign:
         def fit_one(design: Design, own: np.random.Generator) -> AreaFit:
             return fit_areas(design, names, domain=domain, draws=draws, rng=own, **options)
 
-        fits = run_each(fit_one, list(zip(self.designs)), checks.generator(rng), "Area models")
+        inputs = [(design,) for design in self.designs]
+        fits = run_each(fit_one, inputs, checks.generator(rng), "Area models")
         numbered = {k: fit.totals for k, fit in enumerate(fits, start=1)}
         return ImputedAreas(pd.concat(numbered, names=["imputation"]).droplevel(1), fits)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from companion import checks
-from companion.arrays import Booleans, Floats, Integers
+from companion.arrays import Booleans, Floats, Integers, varying_groups
 from companion.imputation.items import ANSWERED, NOT_APPLICABLE, Item
 
 _SCREENED_PEOPLE = 2000
@@ -22,13 +22,6 @@ def refuse_unvarying(item: Item, survey: Integers) -> None:
         raise ValueError(
             f"Item {item.name!r} is constant within each survey. Name it in covariates instead."
         )
-
-
-def varying_groups(values: Floats | Integers, groups: Integers) -> Integers:
-    """List the groups whose values are not all the same."""
-    example = np.zeros(groups.max() + 1)
-    example[groups] = values
-    return np.flatnonzero(np.bincount(groups, values != example[groups]))
 
 
 def refuse_unpaired(items: list[Item]) -> None:

@@ -150,7 +150,7 @@ def impute(
 
     labels = pd.Categorical(["all"]).repeat(len(frame))
     if survey is not None:
-        labels = checks.labels(frame[survey]).remove_unused_categories()
+        labels = checks.groups(frame, survey)
     numbers = labels.codes.astype(np.int64)
     stacked = method == "stacked"
     study = Study(

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from companion import checks
-from companion.arrays import Floats, Integers, indicators
+from companion.arrays import Floats, Integers, indicators, varying_groups
 from companion.imputation import faults
 from companion.imputation.items import Item, holds_numbers
 
@@ -62,7 +62,7 @@ def read_covariates(table: pd.DataFrame, survey: Integers, surveys: pd.Index) ->
         column = table[name]
         numeric = holds_numbers(column, MOST_PREDICTORS)
         values = checks.numbers(column) if numeric else checks.labels(column).codes
-        if (varying := faults.varying_groups(values, survey)).size:
+        if (varying := varying_groups(values, survey)).size:
             raise ValueError(
                 f"Covariate {name!r} varies within survey {checks.listed(surveys[varying])}. Give "
                 "it one value in each survey, or name it in predictors if it describes people."
@@ -97,5 +97,5 @@ def read_terms(table: pd.DataFrame, role: str, *, drop_first: bool = False) -> T
     remedy = "Each level of a categorical column is a term: merge levels, or use fewer columns."
     checks.within_limit(len(names), MOST_PREDICTORS, f"terms for the {role}", remedy)
     centres, units = np.reshape(scaling, (-1, 2)).T
-    widths = [part.shape[1] for part in parts]
+    widths = [part.shape[1] for part in parts[1:]]
     return Terms(sparse.hstack(parts, format="csr"), widths, names, centres, units)

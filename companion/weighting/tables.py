@@ -143,6 +143,7 @@ class Tables(ABC):
         level: float,
         interval: str,
     ) -> pd.DataFrame:
-        reader = Reader(self.data, self.estimator.areas)
+        estimator = self.estimator
+        reader = Reader(self.data, estimator.areas)
         question, grid = reader.question(statistic, names, by), reader.grid(by, where, margins)
-        return tabulate(self.estimator, question, grid, minus, level, interval)
+        return tabulate(estimator, question, grid, minus, level, interval)

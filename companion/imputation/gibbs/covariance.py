@@ -144,7 +144,7 @@ def draw_scale(state: State, model: Model, rng: np.random.Generator) -> Floats:
     prior, latent = model.prior, model.latent
     scale = np.tile(prior.psi_scale, (len(state.root), 1))
     if latent.any():
-        links = model.linked.sum(axis=1) - model.linked.diagonal()
+        links = model.linked.sum(axis=1)
         df = prior.latent_scale_df + prior.psi_df - len(latent) + 1 + links[latent]
         rate = prior.latent_scale_df / scale[:, latent] + (state.root**2).sum(axis=1)[:, latent]
         scale[:, latent] = rng.chisquare(df, rate.shape) / rate

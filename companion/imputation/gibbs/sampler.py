@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from companion.arrays import Floats, Integers
+from companion.arrays import Floats, Integers, varying_groups
 from companion.chains import Draws
 from companion.imputation.gibbs import covariance, means, probit
 from companion.imputation.gibbs.blocks import split_into_blocks
@@ -170,6 +170,5 @@ def _is_one_sided(column: Column, survey: Integers) -> bool:
     """Say whether everyone who answered in some survey is in one class of a latent column."""
     if not column.latent:
         return False
-    given, classes = column.classes >= 0, len(column.cuts) - 1
-    pairs = np.unique(survey[given] * classes + column.classes[given])
-    return bool((np.bincount(pairs // classes) == 1).any())
+    given = column.classes >= 0
+    return len(varying_groups(column.classes[given], survey[given])) < len(np.unique(survey[given]))
