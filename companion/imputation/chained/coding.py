@@ -44,11 +44,12 @@ class Coding:
 
     def categories(self, values: Floats) -> Integers:
         """Number each value's category. A blank, which does not apply, comes after them all."""
-        places = np.searchsorted(self._sorted, values)  # a blank sorts last
-        if not self.has_amount:
-            return np.append(self._ranks, self.count).take(places)
-        exact = np.append(self._sorted, np.nan)[places] == values
-        return np.where(exact, np.append(self._ranks, 0)[places], self.count - 1 + np.isnan(values))
+        if not self.has_amount:  # a blank sorts last
+            return np.append(self._ranks, self.count).take(np.searchsorted(self._sorted, values))
+        categories = self.count - 1 + np.isnan(values)
+        for category, spike in enumerate(self.levels):
+            categories[values == spike] = category
+        return categories
 
     def terms(self, values: Floats, centre: Floats) -> Floats:
         """Give the terms, less their centre, along a new last axis."""
@@ -56,6 +57,7 @@ class Coding:
         terms = (self._table - centre).take(categories, axis=0)
         if self.has_amount:
             # Two amounts that extrapolated from each other could run away together.
-            standard = (values.clip(*self._range) - self._centre) / self._unit
-            terms[..., -1] += np.where(categories == self.count - 1, standard, 0)
+            standard = (values.clip(*self._range) - self._centre).astype(np.float32)
+            standard[categories != self.count - 1] = 0
+            terms[..., -1] += standard / np.float32(self._unit)
         return terms

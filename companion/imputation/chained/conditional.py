@@ -28,8 +28,9 @@ class Conditional:
         self._line = None
         if coding.has_amount:
             rows = rows[categories == len(coding.levels)]
-            self._donors = Donors(item.answers[rows], limits(item))
+            self._donors = Donors(rows, item.answers[rows], limits(item))
             self._line = Line(x, chosen, rows, self._donors.standardised)
+            self._everyone = People(np.arange(len(x.survey)), x.survey)
         self._regressions = [own for own in (self._logits, self._line) if own]
         everywhere = np.arange(len(x.covariates))
         self._surveys, self._blind = len(everywhere), np.setdiff1d(everywhere, x.survey[rows])
@@ -43,22 +44,21 @@ class Conditional:
     def draw(self, count: int, rng: np.random.Generator, tilts: Floats | None = None) -> Floats:
         """Draw ``count`` values for each chain and cell, with ``tilts`` added to the log odds."""
         shape = count, self._chains, len(self.cells)
-        categories = np.zeros(shape, dtype=np.int64)
+        values = np.full(shape, np.nan)
         if self._logits:
             beyond = self._logits.passing(self._people)
             if tilts is not None:
                 shares = -np.diff(beyond, axis=1, prepend=1, append=0)
                 totals = np.cumsum(shares * np.exp(tilts - tilts.max())[:, None], axis=1)
                 beyond = 1 - totals[:, :-1] / np.maximum(totals[:, -1:], np.finfo(float).tiny)
-            categories = (beyond > rng.random(shape, np.float32)[:, :, None]).sum(axis=2)
-        values = np.append(self._coding.levels, np.nan)[categories]
+            categories = (beyond > rng.random(shape, np.float32)[:, :, None]).sum(2, np.int16)
+            values = np.append(self._coding.levels, np.nan).take(categories)
         if self._line:
-            own = self._line.linear_predictor(self._line.people)[:, 0]
-            wanted = self._line.linear_predictor(self._people)[:, 0]
-            for chain, drawn in enumerate(values.swapaxes(0, 1)):
+            predictions = self._line.linear_predictor(self._everyone)[:, 0]
+            for own, drawn in zip(predictions, values.swapaxes(0, 1), strict=True):
                 unset = np.isnan(drawn)
-                predictions = np.broadcast_to(wanted[chain], drawn.shape)[unset]
-                drawn[unset] = self._donors.match(own[chain], predictions, rng)
+                people = np.broadcast_to(self._people.rows, drawn.shape)[unset]
+                drawn[unset] = self._donors.match(own, people, rng)
         return values
 
 

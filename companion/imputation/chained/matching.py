@@ -6,14 +6,17 @@ import numpy as np
 
 from companion._core.arrays import Booleans, Floats, Integers
 
-_FEWEST_NEIGHBOURS = 3
+_FEWEST_NEIGHBOURS = 6
+_BINS = 4096  # so few that sorting takes linear time
 _ANSWERS_FOR_EACH_VALUE = 10  # so many repeats mean that the questionnaire offered only these
 
 
 class Donors:
-    """The amounts that people gave, other than the spikes."""
+    """The people in some ``rows``, and the amounts that they gave, other than the spikes."""
 
-    def __init__(self, amounts: Floats, limits: tuple[float, float]) -> None:
+    def __init__(self, rows: Integers, amounts: Floats, limits: tuple[float, float]) -> None:
+        self._rows = rows
+        self._neighbours = min(max(math.isqrt(len(rows)) // 2, _FEWEST_NEIGHBOURS), len(rows))
         self._amounts, self._limits, self._unit = amounts, limits, amounts.std()
         self.standardised = (amounts - amounts.mean()) / self._unit
         self._values = values = np.unique(amounts)
@@ -22,25 +25,25 @@ class Donors:
         exact = (d for d in range(-6, 7) if np.array_equal(values.round(d), values))
         self._decimals = next(exact, None)
 
-    def match(self, own: Floats, wanted: Floats, rng: np.random.Generator) -> Floats:
-        """Draw an amount for each ``wanted`` prediction, given the donors' ``own``.
+    def match(self, predictions: Floats, people: Integers, rng: np.random.Generator) -> Floats:
+        """Draw an amount for some people, given everyone's predictions.
 
         A donor with a close prediction is taken from a bootstrap sample, or the imputations would
         vary too little. The amount is moved by the difference between the two predictions, or it
         could not leave the donors' range.
         """
-        count = len(own)
+        own, wanted = predictions.take(self._rows), predictions.take(people)
+        count, bins = len(own), _bins(wanted).astype(np.intp)
         sample = rng.integers(count, size=count)
-        keys = np.sort(_keys(own.take(sample), np.arange(count)))
-        sought = _keys(wanted, rng.integers(count, size=len(wanted)))
-        places, turns = np.empty(len(wanted), dtype=np.int64), sought.argsort()
-        places[turns] = np.searchsorted(keys, sought[turns])  # quicker in order
-        reach = min(max(math.ceil(math.sqrt(count) / 4), _FEWEST_NEIGHBOURS), count // 2)
-        places = places.clip(reach, count - reach) + rng.integers(-reach, reach, len(wanted))
-        donors = sample.take(keys.take(places) & 0xFFFFFFFF)
-
-        given = self._amounts[donors]
-        moved = given + self._unit * (wanted - own[donors])
+        keys = _bins(own).take(sample)
+        # In order of their bins, a person's donors are those of their own bin, or the nearest few.
+        sizes = np.bincount(keys, minlength=_BINS)
+        widths = np.maximum(sizes, self._neighbours)
+        starts = (sizes.cumsum() - (sizes + widths) // 2).clip(0, count - widths)
+        places = starts.take(bins) + (rng.random(len(bins)) * widths.take(bins)).astype(np.intp)
+        donors = sample.take(keys.argsort(kind="stable").take(places))
+        given = self._amounts.take(donors)
+        moved = given + self._unit * (wanted - own.take(donors))
         moved = self._like_answers(moved, beyond=(wanted < own.min()) | (wanted > own.max()))
         return np.where((moved < self._limits[0]) | (moved > self._limits[1]), given, moved)
 
@@ -56,6 +59,6 @@ class Donors:
         return np.where((beyond & ((amounts < low) | (amounts > high))) | illegal, amounts, within)
 
 
-def _keys(predictions: Floats, places: Integers) -> Integers:
-    """Pack each prediction with a place in the sample, which breaks ties and survives a sort."""
-    return ((predictions * 2**14).astype(np.int64) << 32) + places
+def _bins(predictions: Floats) -> Integers:
+    """Sort standardised predictions into bins that are finest at zero, and that no outlier leaves."""
+    return ((predictions / (1 + abs(predictions)) + 1) * ((_BINS - 1) / 2)).astype(np.uint16)

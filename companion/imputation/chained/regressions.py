@@ -5,6 +5,7 @@ each chain's gradient is taken less often, and the Hessians are kept until the m
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -48,7 +49,18 @@ class People:
         self.rows, own = rows, survey[rows]
         self.surveys, starts = np.unique(own, return_index=True)
         cuts = np.union1d(starts, np.arange(0, len(rows), _LONGEST_RUN)).tolist()
-        self.runs = [(int(own[a]), slice(a, b)) for a, b in pairwise([*cuts, len(rows)])]
+        self._runs = [(int(own[a]), slice(a, b)) for a, b in pairwise([*cuts, len(rows)])]
+
+    def runs(self, terms: Floats) -> Iterator[tuple[int, slice, Floats]]:
+        """Yield each run's survey, its place among these people, and its terms in each chain."""
+        for survey, run in self._runs:
+            first, last = self.rows[run.start], self.rows[run.stop - 1]
+            unbroken = last - first < run.stop - run.start  # and so needs no copy
+            yield (
+                survey,
+                run,
+                terms[:, first : last + 1] if unbroken else terms.take(self.rows[run], 1),
+            )
 
 
 class Regression(ABC):
@@ -57,16 +69,20 @@ class Regression(ABC):
     Linear predictors have the shape (chains, outcomes, people). A predictor with a long list of
     levels adds a normal effect for each level, the same in every survey, which is drawn in turn
     with the rest.
+
+    ``y`` has a row for each outcome and a column for everyone, with NaN for those it leaves out.
+    The regression runs over whole surveys and gives those people no weight, which is quicker than
+    picking out the others.
     """
 
     always_refit = False
 
-    def __init__(
-        self, x: Predictors, chosen: list[int], rows: Integers, intercepts: Floats
-    ) -> None:
-        self._x, self.people = x, People(rows, x.survey)
+    def __init__(self, x: Predictors, chosen: list[int], y: Floats, intercepts: Floats) -> None:
+        rows = np.flatnonzero(np.isin(x.survey, x.survey[~np.isnan(y[0])]))
+        self._x, self._people, y = x, People(rows, x.survey), y.take(rows, axis=1)
+        self._y, self._asked = np.nan_to_num(y), (~np.isnan(y)).astype(np.float32)
         self._columns = np.flatnonzero(np.isin(x.groups, chosen))
-        informed = self.people.surveys
+        informed = self._people.surveys
         self._place = np.cumsum(np.isin(np.arange(len(x.covariates)), informed)) - 1
         self._model = Multilevel(intercepts, x.families[self._columns], x.covariates, informed)
         self._shape = shape = len(x.terms), len(intercepts)
@@ -101,7 +117,7 @@ class Regression(ABC):
 
     def _fit(self, *, refit: bool) -> None:
         """Find each chain's mode, given the predictors as they now stand."""
-        model, offsets = self._model, self._offsets(self.people)
+        model, offsets = self._model, self._offsets(self._people)
         renewed = np.zeros(len(self._mass), dtype=bool)
         for attempt in range(_MOST_NEWTON_STEPS):
             gradient = self._gradient(offsets)
@@ -124,8 +140,7 @@ class Regression(ABC):
     def linear_predictor(self, people: People) -> Floats:
         """Apply each chain's last draw to some people."""
         eta: Floats = np.empty((*self._shape, len(people.rows)), np.float32)
-        for survey, run in people.runs:
-            terms = self._x.terms.take(people.rows[run], axis=1)
+        for survey, run, terms in people.runs(self._x.terms):
             np.matmul(self._drawn[survey], terms.mT, out=eta[..., run])
         if (offsets := self._offsets(people)) is not None:
             eta += offsets
@@ -156,8 +171,8 @@ class Regression(ABC):
     def _gradient(self, offsets: Floats | None) -> Floats:
         theta = self._widened(self._model.theta.swapaxes(0, 1))
         sums = np.zeros((len(theta), *self._shape, theta.shape[-1]), np.float32)
-        for survey, run in self.people.runs:
-            terms, own = self._x.terms.take(self.people.rows[run], axis=1), self._place[survey]
+        for survey, run, terms in self._people.runs(self._x.terms):
+            own = self._place[survey]
             eta = theta[own] @ terms.mT
             if offsets is not None:
                 eta += offsets[..., run]
@@ -168,16 +183,14 @@ class Regression(ABC):
         """Use the first chain's predictors, since the others' would give much the same."""
         theta = self._model.theta.astype(np.float32)
         sums: Floats = np.zeros((chosen.sum(), *theta.shape[1:], theta.shape[2]))
-        for survey, run in self.people.runs:
-            terms = self._x.terms[0].take(self.people.rows[run], axis=0).take(self._columns, axis=1)
-            own = self._place[survey]
+        for survey, run, (terms,) in self._people.runs(self._x.terms[:1]):
+            terms, own = terms.take(self._columns, axis=1), self._place[survey]
             eta = theta[:, own] @ terms.T + (0 if offsets is None else offsets[0, :, run])
             for total, roots in zip(sums, np.sqrt(self._weights(eta, run)[chosen]), strict=True):
                 scaled = terms.compress(roots > 0, axis=0)
                 scaled *= roots[roots > 0, None]
                 total[own] += scaled.T @ scaled
-        sums /= self._dispersion
-        self._mass[chosen] = np.maximum(sums[..., 0, 0].sum(axis=1) * self._dispersion, 0.1)
+        self._mass[chosen] = np.maximum(sums[..., 0, 0].sum(axis=1), 0.1)
         return sums
 
     def _offsets(self, people: People) -> Floats | None:
@@ -190,13 +203,13 @@ class Regression(ABC):
         return np.array([own.take(levels, axis=1) for own, levels in pairs])
 
     def _draw_effects(self, rng: np.random.Generator, turns: int) -> None:
-        eta, everyone = self.linear_predictor(self.people), slice(None)
+        eta, everyone = self.linear_predictor(self._people), slice(None)
         typical = np.log(_TYPICAL_LEVEL_SD) + self._log_unit
         for g, mode in self._modes.items():
-            codes = self._x.factors[g][0].take(self.people.rows, axis=1)
-            eta -= self._of_levels(self._effects[g], g, self.people)
+            codes = self._x.factors[g][0].take(self._people.rows, axis=1)
+            eta -= self._of_levels(self._effects[g], g, self._people)
             for _ in range(turns):
-                fitted = eta + self._of_levels(mode, g, self.people)
+                fitted = eta + self._of_levels(mode, g, self._people)
                 precision, pull = (
                     _sum_by_level(values, codes, mode.shape[-1]) / self._dispersion
                     for values in (
@@ -212,7 +225,7 @@ class Regression(ABC):
                 mode += np.clip(pull / precision - mode, -LONGEST_STEP, LONGEST_STEP)
             skew = _sum_by_level(self._skews(fitted), codes, mode.shape[-1]) / (2 * precision**2)
             self._effects[g] = mode + skew + rng.standard_normal(mode.shape) / np.sqrt(precision)
-            eta += self._of_levels(self._effects[g], g, self.people)
+            eta += self._of_levels(self._effects[g], g, self._people)
 
 
 class Logits(Regression):
@@ -223,13 +236,14 @@ class Logits(Regression):
     ) -> None:
         turns = np.arange(categories.max())[:, None]
         yes, no = categories == turns, categories > turns
-        self._yes, self._asked = yes.astype(np.float32), (yes | no).astype(np.float32)
-        super().__init__(x, chosen, rows, np.log(yes.sum(axis=1) / no.sum(axis=1)))
+        y = np.full((len(turns), len(x.survey)), np.nan, np.float32)
+        y[:, rows] = np.where(yes | no, yes, np.nan)
+        super().__init__(x, chosen, y, np.log(yes.sum(axis=1) / no.sum(axis=1)))
 
     def _residuals(self, eta: Floats, run: slice) -> Floats:
         fitted = _expit(eta)
         fitted *= self._asked[:, run]
-        return np.subtract(self._yes[:, run], fitted, out=fitted)
+        return np.subtract(self._y[:, run], fitted, out=fitted)
 
     def _weights(self, eta: Floats, run: slice) -> Floats:
         fitted = _expit(eta)
@@ -256,17 +270,27 @@ class Line(Regression):
 
     always_refit = True  # the Hessians must match the residual variance
 
-    def __init__(self, x: Predictors, chosen: list[int], rows: Integers, y: Floats) -> None:
-        self._y, self._squares = y.astype(np.float32), 0.0
-        super().__init__(x, chosen, rows, np.zeros(1))
+    def __init__(self, x: Predictors, chosen: list[int], rows: Integers, amounts: Floats) -> None:
+        y = np.full((1, len(x.survey)), np.nan, np.float32)
+        y[0, rows], self._count, self._squares = amounts, len(rows), 0.0
+        super().__init__(x, chosen, y, np.zeros(1))
+
+    def update(self, sweep: int, blend: Blend, rng: np.random.Generator) -> None:
+        if sweep in _REFITS:
+            self._products = super()._hessians(np.ones(1, bool), None)
+        super().update(sweep, blend, rng)
+
+    def _hessians(self, chosen: Booleans, offsets: Floats | None) -> Floats:
+        return self._products / self._dispersion
 
     def _residuals(self, eta: Floats, run: slice) -> Floats:
-        residuals = self._y[run] - eta
+        residuals = self._y[:, run] - eta
+        residuals *= self._asked[:, run]
         self._squares += float(np.vdot(residuals, residuals))
         return residuals
 
     def _weights(self, eta: Floats, run: slice) -> Floats:
-        return np.ones_like(eta)
+        return np.broadcast_to(self._asked[:, run], eta.shape)
 
     def _skews(self, eta: Floats) -> Floats:
         return np.zeros_like(eta)
@@ -275,7 +299,7 @@ class Line(Regression):
         """Estimate the residual variance too."""
         self._squares, self._dispersion = 0.0, 1.0
         gradient = super()._gradient(offsets)
-        df = max(len(self._y) - self._model.effective_terms[0], 1)
+        df = max(self._count - self._model.effective_terms[0], 1)
         self._dispersion = max(self._squares / self._shape[0] / df, 1e-10)
         self._log_unit = np.log(np.sqrt(self._dispersion) / _LOGISTIC_SD)
         return gradient / self._dispersion

@@ -55,7 +55,9 @@ def fit_chained(study: Study, m: int, rng: np.random.Generator) -> Fit:
     chosen = [warm[round(k)] for k in np.linspace(len(warm) - 1, 0, each)]
     for item in study.items:
         cells = np.argsort(order[item.wanted[order]])
-        fills[item.name] = np.concatenate([x.pop(item.name) for x in chosen])[:m, cells]
+        fills[item.name] = np.concatenate([x.pop(item.name) for x in chosen])[:m].take(
+            cells, axis=1
+        )
     sweeps = range(_CHAINS), range(run.convergence.steps)
     index = pd.MultiIndex.from_product(sweeps, names=["chain", "draw"])
     traces = pd.DataFrame({label: draws.ravel() for label, draws in run.draws.items()}, index)
