@@ -136,6 +136,14 @@ def run_chains(
             warmup = round(steps * warmup_share)
 
 
+def thinned(draws: Floats, count: int) -> Floats:
+    """Pool that many draws from (chains, steps, ...), evenly spaced if the run was extended."""
+    chains, steps = draws.shape[:2]
+    if (kept := math.ceil(count / chains)) < steps:
+        draws = draws.take(np.arange(kept) * steps // kept, axis=1)
+    return draws.reshape(-1, *draws.shape[2:])[:count]
+
+
 def _varying_series(draws: Floats, name: str) -> Iterator[Floats]:
     """Yield arrays of (quantities, chains, steps), each small enough to stay in the cache."""
     chains, steps = draws.shape[:2]

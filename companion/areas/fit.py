@@ -53,7 +53,7 @@ def fit_areas(
     The ``"normal"`` model takes the variables jointly, with correlated effects and sampling errors.
     It smooths the sampling variances, so an area whose sample shows no variation is not taken to
     be exact. Its coefficients have flat priors, and its effects' covariances heavy-tailed ones at a
-    twentieth of the standard deviation between people. The ``"binomial"`` model suits rare 0/1
+    fifth of the standard deviation between people. The ``"binomial"`` model suits rare 0/1
     variables. It takes each alone, on the logit scale, with the design's effective sample sizes.
     Its priors are normal with scale 5 for the coefficients of the standardised covariates, and
     half-normal with scale 1 for the effects' standard deviations.
@@ -151,7 +151,7 @@ def fit_areas(
     sampler: chains.Sampler
     if model == "normal":
         _refuse_degenerate(names, values, direct.unit_covariance)
-        sampler = _start_normal(direct, x, layout.effects, count, rng, warmup + steps)
+        sampler = _start_normal(direct, x, layout.effects, count, rng)
     else:
         _refuse_other_than_binary(names, values)
         sampler = _start_binomial(direct, x, layout.effects, count, rng)
@@ -164,7 +164,7 @@ def fit_areas(
         remedy="Use fewer variables or covariates, or merge the smallest strata.",
     )
 
-    means, sds = (_thin(run.draws[name], draws) for name in ("means", "sds"))
+    means, sds = (chains.thinned(run.draws[name], draws) for name in ("means", "sds"))
     means = _within_bounds(means, values, direct)
     people = layout.sizes
     if not layout.size_known.all():
@@ -189,18 +189,11 @@ def _flattened(table: Any) -> Any:
 
 
 def _start_normal(
-    direct: Direct,
-    x: Floats,
-    domain: Integers | None,
-    count: int,
-    rng: np.random.Generator,
-    planned: int,
+    direct: Direct, x: Floats, domain: Integers | None, count: int, rng: np.random.Generator
 ) -> JointSampler:
     scale = np.sqrt(smooth_variances(direct) * np.minimum(direct.factor, _NO_INFORMATION)[:, None])
     covariance = scale[:, :, None] * direct.unit_covariance * scale[:, None]
-    return JointSampler(
-        direct.means, covariance, direct.unit_covariance, x, domain, count, rng, planned
-    )
+    return JointSampler(direct.means, covariance, direct.unit_covariance, x, domain, count, rng)
 
 
 def _start_binomial(
@@ -244,12 +237,6 @@ def _refuse_other_than_binary(names: list[str], values: Floats) -> None:
                 f"The binomial model needs {name!r} to be 0 or 1, but it has "
                 f"{checks.listed(others)}. Recode it, or use model='normal'."
             )
-
-
-def _thin(draws: Floats, count: int) -> Floats:
-    """Pool the chains and keep evenly spaced draws."""
-    pooled = draws.reshape(-1, *draws.shape[2:])
-    return pooled if count == len(pooled) else pooled[np.arange(count) * len(pooled) // count]
 
 
 def _within_bounds(means: Floats, values: Floats, direct: Direct) -> Floats:

@@ -14,7 +14,7 @@ from companion._core.arrays import Floats, Integers, indicators, sum_by
 from companion._core.chains import Draws
 
 # The prior's scale for an effect, in standard deviations between people. Its tails are heavy.
-_PRIOR_SCALE = 0.05
+_PRIOR_SCALE = 0.2
 _PRIOR_DF = 3
 
 
@@ -68,29 +68,6 @@ class Effect:
         scatter = self.scores @ self.scores.mT + _PRIOR_DF * np.eye(k)
         self.root = np.linalg.solve(bartlett, np.linalg.cholesky(scatter).mT).mT
 
-    def stretch(self, covariance: Floats, residual: Floats) -> None:
-        """Try a larger or smaller variance in ``Omega``, with the effects integrated out.
-
-        Where each unit says little, the effects and their variance hold each other in place, and
-        this Metropolis step frees them. The effects must be drawn afresh after it.
-        """
-        chains, k, _ = self.scores.shape
-        row, log_factor = self.rng.integers(k), self.rng.standard_normal(chains)
-
-        def log_posterior(root: Floats) -> Floats:
-            loaded = self.loading @ root
-            weight, pivots = _sweep(covariance + (loaded @ loaded.mT)[..., None])
-            misfit = residual * _times(weight, residual) - np.log(pivots)
-            trace = (np.linalg.inv(root) ** 2).sum(axis=(1, 2))
-            return -(misfit.sum(axis=(1, 2)) + _PRIOR_DF * trace) / 2
-
-        proposed = self.root.copy()
-        proposed[:, row] *= np.exp(log_factor)[:, None]
-        # The prior's determinant and the Jacobian together leave this power of the factor.
-        gain = log_posterior(proposed) - log_posterior(self.root) - (_PRIOR_DF + k - 1) * log_factor
-        moved = gain > -self.rng.standard_exponential(chains)
-        self.root[moved] = proposed[moved]
-
 
 class JointSampler:
     """Several chains that move together.
@@ -98,8 +75,7 @@ class JointSampler:
     ``direct`` is (areas, variables) and ``covariance`` (areas, variables, variables). The first
     column of ``covariates`` is 1. Without ``domain`` there is no domain effect. The sampler works
     in units where ``unit_covariance``, the covariance between people times any design effect, is
-    the identity, so its priors do not depend on the variables' units or order. A run of more than
-    ``quick_steps`` is taken to be mixing slowly, and its further steps make one more move.
+    the identity, so its priors do not depend on the variables' units or order.
     """
 
     def __init__(
@@ -111,10 +87,8 @@ class JointSampler:
         domain: Integers | None,
         chains: int,
         rng: np.random.Generator,
-        quick_steps: int = 0,
     ) -> None:
         areas, variables = direct.shape
-        self.quick_steps = quick_steps
         self.rng, self.x, self.domain = rng, covariates, domain
         self.units = np.linalg.cholesky(unit_covariance)
         whiten = np.linalg.inv(self.units)
@@ -140,9 +114,6 @@ class JointSampler:
             for effect in self.effects:
                 effect.draw_root()
             roots.append([effect.loading @ effect.root for effect in self.effects])
-            self.quick_steps -= 1
-            if self.quick_steps < 0:
-                self.area.stretch(self.covariance, self.direct - means[-1] + self.area.values())
         sds = np.linalg.norm(self.units @ np.transpose(roots, (2, 0, 1, 3, 4)), axis=-1)
         return {"means": self.units @ np.stack(means, axis=1), "sds": sds}
 
@@ -199,16 +170,12 @@ def _times(matrices: Floats, vectors: Floats) -> Floats:
 
 
 def _inverse(matrices: Floats) -> Floats:
-    return _sweep(matrices)[0]
-
-
-def _sweep(matrices: Floats) -> tuple[Floats, Floats]:
-    """Invert positive definite matrices (chains, k, k, units) at once, and give their pivots."""
-    swept, pivots = -matrices, np.empty_like(matrices[:, 0])
+    """Invert positive definite matrices (chains, k, k, units) at once, by sweeping."""
+    swept = -matrices
     for j in range(swept.shape[1]):
-        pivots[:, j] = pivot = -1 / swept[:, j, j]
+        pivot = -1 / swept[:, j, j]
         row = swept[:, j] * pivot[:, None]
         swept += row[:, :, None] * swept[:, None, j]
         swept[:, j] = swept[:, :, j] = row
         swept[:, j, j] = pivot
-    return swept, pivots
+    return swept

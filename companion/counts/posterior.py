@@ -1,6 +1,5 @@
 """Summarise the posterior of a table under missing at random, one event at a time."""
 
-import math
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +8,7 @@ import numpy as np
 
 from companion._core import intervals
 from companion._core.arrays import Booleans, Floats
-from companion._core.chains import Convergence, Standard, diagnose
+from companion._core.chains import Convergence, Standard, diagnose, thinned
 from companion.counts.events import Estimate
 from companion.counts.kernels import em
 from companion.counts.kernels.reports import Event, Reports
@@ -42,7 +41,7 @@ class Posterior:
         self._chains, self.convergence = draw_posterior(
             self._informative, self.prior, draws, self._monitor, rng
         )
-        self.draws = _thinned(self._chains, draws)
+        self.draws = thinned(self._chains, draws)
 
     def margins(self, theta: Floats) -> dict[str, Floats]:
         """Give the probability of each level of each question, from cells on the last axis."""
@@ -145,14 +144,6 @@ class Posterior:
             np.random.default_rng(self._seed),
         )
         return theta.reshape(-1, len(prior)), convergence
-
-
-def _thinned(theta: Floats, draws: int) -> Floats:
-    """Pool that many draws from (chains, steps, cells), evenly spaced if the run was extended."""
-    chains, steps, cells = theta.shape
-    if (kept := math.ceil(draws / chains)) < steps:
-        theta = theta.take(np.arange(kept) * steps // kept, axis=1)
-    return theta.reshape(-1, cells)[:draws]
 
 
 @dataclass(frozen=True, repr=False)

@@ -45,17 +45,16 @@ def test_the_marginals_are_the_dense_normal_ones(domain):
 
 
 def prior_covariances(count, rng):
-    loading = rng.normal(0, 0.05 / np.sqrt(2), (count, 2, 2))
+    loading = rng.normal(0, 0.2 / np.sqrt(2), (count, 2, 2))
     return loading @ stats.invwishart(4, 3 * np.eye(2)).rvs(count, rng) @ loading.mT
 
 
 @pytest.mark.parametrize("domain", [DOMAIN, None])
-@pytest.mark.parametrize("quick_steps", [0, 450])
-def test_the_joint_sampler_matches_importance_sampling_from_its_prior(domain, quick_steps):
+def test_the_joint_sampler_matches_importance_sampling_from_its_prior(domain):
     rng = np.random.default_rng(2)
-    roots = rng.normal(0, 0.02, (7, 2, 2)) + 0.06 * np.eye(2)
+    roots = rng.normal(0, 0.08, (7, 2, 2)) + 0.24 * np.eye(2)
     errors = roots @ roots.mT
-    y = rng.normal(0, 0.08, (7, 2)) + 0.08 * DOMAIN[:, None] * [1, -1]
+    y = rng.normal(0, 0.32, (7, 2)) + 0.32 * DOMAIN[:, None] * [1, -1]
 
     sampling = np.einsum("hg,hij->higj", np.eye(7), errors).reshape(14, 14)
     total = sampling + np.kron(np.eye(7), prior_covariances(45_000, rng))
@@ -73,7 +72,7 @@ def test_the_joint_sampler_matches_importance_sampling_from_its_prior(domain, qu
     covariance = sampling - sampling @ np.tensordot(weights, projection, 1) @ sampling
     covariance += np.cov(means.T, aweights=weights, ddof=0)
 
-    sampler = JointSampler(y, errors, np.eye(2), X, domain, 192, rng, quick_steps)
+    sampler = JointSampler(y, errors, np.eye(2), X, domain, 192, rng)
     draws = pooled(sampler.advance(450)["means"]).mT.reshape(-1, 14)
     sd = np.sqrt(np.diag(covariance))
     assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 0.04

@@ -2,6 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import companion as cp
 from companion.areas import fit as areas_module
@@ -192,7 +193,8 @@ def test_unsampled_strata_and_a_whole_unsampled_state_are_predicted(model):
 def test_domains_may_be_the_strata_or_cut_across_them(domain, model):
     found = fit(domain=domain, covariates=None, model=model)
     assert found.spreads.columns.tolist() == [("employed", "area")]
-    assert (errors_in_sds(found).abs() < 2.5).mean() > 0.9
+    errors = errors_in_sds(found)
+    assert errors @ errors < stats.chi2.isf(1e-4, len(errors))
 
 
 def test_a_stratum_counted_in_full_is_exact():
@@ -284,3 +286,4 @@ def test_hundreds_of_areas_of_two_people_converge_quickly(monkeypatch):
     found = cp.fit_areas(cp.Design(frame, strata="area"), "y", domain="area", draws=500, rng=rng)
     errors = found.area_summary()[["estimate", "direct"]].sub(truth, axis=0)
     assert errors["estimate"].std() < 0.6 * errors["direct"].std()
+    assert found.spreads.min().item() < 0.3 < found.spreads.max().item()
