@@ -109,13 +109,11 @@ def test_row_order_and_dtypes_do_not_matter(kind, seed):
     other = sample.sample(frac=1, random_state=seed).convert_dtypes(dtype_backend="pyarrow")
     other = other.astype({"hours": "int8", "weight": "float32", "job": "category", "income": float})
     designs = [build(kind, x, totals) for x in (sample, other)]
-    # A tiny state can bring negative weights so large that no logistic fit exists.
-    family = "gaussian" if kind == "tiny state" else "binomial"
     for ask in (
         lambda x: x.mean("income", by=["state", "job"], where="hours * hours > 400"),
         lambda x: x.total("employed", by="state"),
         lambda x: x.quantile("hours", 0.7, by="job"),
-        lambda x: x.regress("employed ~ sex + np.log(guess)", family=family),
+        lambda x: x.regress("employed ~ sex + np.log(guess)", family="binomial"),
     ):
         assert_allclose(*(ask(x)[FIGURES] for x in designs), rtol=1e-6, atol=1e-6)
 

@@ -1,11 +1,14 @@
 """Read a frame's columns as numbers or as labels, once each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Floats
+
+T = TypeVar("T")
 
 
 class Columns:
@@ -21,6 +24,7 @@ class Columns:
         self.frame, self._given = frame, labels or {}
         self.as_numbers: dict[str, Floats] = {}
         self.as_labels: dict[str, pd.Categorical] = {}
+        self._kept: dict[Hashable, Any] = {}
 
     def numbers(self, name: str) -> Floats:
         if name not in self.as_numbers:
@@ -29,13 +33,22 @@ class Columns:
 
     def labels(self, name: str) -> pd.Categorical:
         if name not in self.as_labels:
-            given = name in self._given
-            self.as_labels[name] = self._given[name] if given else self._read_labels(name)
+            self.as_labels[name] = self._read_labels(name)
         return self.as_labels[name]
+
+    def once(self, key: Hashable, names: Iterable[str], make: Callable[[], T]) -> T:
+        """Make something from the named columns, unless it has been made before.
+
+        Completed data sets share it, if none of those columns was imputed.
+        """
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
 
     def has_blanks(self, name: str) -> bool:
         """Say whether a table by this column needs a row for blanks."""
         return bool((self.labels(name).codes < 0).any())
 
     def _read_labels(self, name: str) -> pd.Categorical:
-        return checks.labels(self.frame[name], blanks=True)
+        given = self._given.get(name)
+        return checks.labels(self.frame[name], blanks=True) if given is None else given

@@ -56,7 +56,7 @@ def design_matrix(
             if not as_levels:
                 continue
             column = pd.Series(values, name=name)
-        labels = checks.labels(column).remove_unused_categories()
+        labels = checks.occurring(checks.labels(column))
         kept = slice(int(drop_first and len(labels.categories) > 1), None)
         parts.append(indicators(labels.codes, len(labels.categories))[:, kept])
         names += [f"{name}={level}" for level in labels.categories[kept]]

@@ -13,6 +13,7 @@ from companion.calibration.constraints import Constraints, Inconsistent
 from companion.calibration.design import CalibratedDesign, before_draws
 from companion.calibration.order import refuse_wrong_order
 from companion.calibration.reweighting import Adjustment
+from companion.calibration.ridge import with_ridge
 from companion.designs.design import Design
 
 
@@ -67,8 +68,10 @@ def calibrate(
     that they determine; and ``cos_theta``, the cosine of the angle between ``a`` and the targets'
     shift from the direct totals. Both leave out what the fixed totals explain.
 
-    A domain may have no sample, or too few people to meet all its totals. What its weights cannot
-    carry is shared among a table's cells as in the whole sample, so that tables add up. The column
+    A domain may have no sample, or too few people to meet all its totals. If it has under five for
+    each total, and linear weights would be over 2% negative, they meet only part of each modelled
+    total. What the weights do not carry is shared among a table's cells as in the whole sample, so
+    that tables add up. A count within such a domain can then be below zero. The column
     ``unsampled`` gives the share of a cell's population that lives in domains with no sample. A
     cell that lies wholly there is ``"model only"``, and has an interval only in Tier 1-E. A
     variable that merges or divides domains shows them in a row ``"(not sampled)"``.
@@ -200,6 +203,8 @@ def calibrate(
         refuse_wrong_order(constraints, design.estimator, _first(design).estimator, design.df)
     method = method or ("raking" if shares else "linear")
     adjustment = _read_adjustment(method, bounds, weight_bounds, start, households)
+    if modelled and adjustment is None:
+        constraints = with_ridge(constraints)
     return CalibratedDesign(design, constraints, adjustment, independent, fix_population)
 
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers
 from companion.calibration.domains import Domains
-from companion.calibration.margins import Margin
+from companion.calibration.margins import Margin, for_each
 from companion.calibration.remainders import Remainders
 from companion.calibration.reweighting import Regression
 from companion.tables.grids import Factor
@@ -29,7 +29,8 @@ class Constraints:
     """What the weights must meet. The modelled totals come last, by variable and then by domain.
 
     ``shifts`` holds their draws, less the mean that is among the ``targets``. ``left_over`` turns
-    targets into remainders, and ``shared`` says what a unit of each adds to each constraint.
+    the targets' gaps from the direct totals into remainders, and ``shared`` says what a unit of
+    each adds to each constraint.
     """
 
     margins: list[Margin]
@@ -60,42 +61,15 @@ class Constraints:
         domains = Domains(factor, terms, abs(start))
         _refuse_empty(margins, regression)
 
-        remainders = _remainders(margins, domains, regression.kept)
-        shared = np.hstack([remainders.in_margin(x, domains) for x in margins]).T
-        if (
-            any(x.counts_people and x.divides(factor) for x in margins)
-            and not remainders.has_populations
-        ):
-            # One count leaves out the domains with no sample, so those that agree with it do too.
-            counts = _each(margins, [margin.counts_people for margin in margins])
-            shared[np.ix_(counts, domains.unsampled[remainders.domain])] = 0
+        remainders = Remainders.of(margins, domains, ~regression.kept)
+        shared = remainders.in_margins(margins, domains)
         left_over, ties = _untie(margins, regression, remainders, shared)
-        targets = np.concatenate([margin.draws.mean(axis=0) for margin in margins])
-        draws = np.hstack([margin.draws for margin in modelled] or [np.zeros((1, 0))])
-        last = slice(count - draws.shape[1], None)
-        sizes = np.where(targets != 0, abs(targets), abs(start) @ abs(y))
+        means = np.concatenate([margin.draws.mean(axis=0) for margin in margins])
+        sizes = np.where(means != 0, abs(means), abs(start) @ abs(y))
         ties /= (sizes @ abs(ties)).clip(_AGREEMENT * sizes[sizes > 0].min(initial=1))
-        benchmarked = np.zeros(draws.shape[1], bool)
-        if modelled and any(
-            x.source in ("known", "share") and x.name != factor.name for x in margins
-        ):
-            draws, benchmarked = _conditioned(
-                draws, ties[last], targets[: last.start] @ ties[: last.start]
-            )
-            targets[last] = draws.mean(axis=0)
-        shifts = draws - targets[last]
-        found = cls(
-            margins,
-            domains,
-            regression,
-            targets,
-            shifts,
-            benchmarked,
-            remainders,
-            left_over,
-            shared,
-        )
-        if (abs(targets @ ties + shifts @ ties[last]) > _AGREEMENT).any():
+        draws = _benchmarked(margins, factor, means, ties)
+        found = cls(margins, domains, regression, *draws, remainders, left_over, shared)
+        if (abs(found.targets @ ties + found.shifts @ ties[found.modelled]) > _AGREEMENT).any():
             found._refuse_contradiction()
         return found
 
@@ -108,7 +82,7 @@ class Constraints:
         return self.for_each([margin.source for margin in self.margins])
 
     def for_each(self, by_margin: list[Any]) -> np.ndarray:
-        return _each(self.margins, by_margin)
+        return for_each(self.margins, by_margin)
 
     @cached_property
     def index(self) -> pd.MultiIndex:
@@ -119,12 +93,18 @@ class Constraints:
         codes, levels = zip(names.factorize(), labels.factorize(), strict=True)
         return pd.MultiIndex(levels, codes, names=["variable", "domain"])
 
-    def carried(self, shifts: Floats | None = None) -> Floats:
-        """Give the part of the targets that falls to the weights, for each row of any shifts."""
-        targets = self.targets
-        if shifts is not None:
-            targets = targets + np.pad(shifts, [(0, 0), (self.modelled.start, 0)])
-        return targets - targets @ self.left_over.T @ self.shared.T
+    def left(self, shifts: Floats | None = None, direct: Floats | None = None) -> Floats:
+        """Give the remainders, for each row of any shifts, or of a replicate's direct totals."""
+        direct = self.regression.start @ self.regression.y if direct is None else direct
+        return (self._shifted(shifts) - direct) @ self.left_over.T
+
+    def carried(self, shifts: Floats | None = None, direct: Floats | None = None) -> Floats:
+        """Give the rest of the targets, which falls to the weights."""
+        return self._shifted(shifts) - self.left(shifts, direct) @ self.shared.T
+
+    def _shifted(self, shifts: Floats | None) -> Floats:
+        padding = [(0, 0), (self.modelled.start, 0)]
+        return self.targets if shifts is None else self.targets + np.pad(shifts, padding)
 
     def describe(self, weights: Floats) -> pd.DataFrame:
         """Give each constraint's status, which is "met" only if the weights meet it."""
@@ -166,21 +146,6 @@ class Constraints:
         )
 
 
-def _remainders(margins: list[Margin], domains: Domains, kept: Booleans) -> Remainders:
-    """List the modelled totals that were left out, and the populations that have no sample."""
-    term, domain, modelled = [], [], 0
-    for margin in margins:
-        own = np.full(len(margin.labels), -1)
-        if margin.source == "modelled":
-            own[:] = modelled = modelled + 1
-        elif margin.totals.grid.factors[:1] and margin.totals.grid.factors[0] is domains.factor:
-            own[domains.unsampled[margin.totals.cells]] = 0
-        term.append(own)
-        domain.append(margin.totals.cells)
-    rows = np.flatnonzero((np.concatenate(term) >= 0) & ~kept)
-    return Remainders.of(rows, np.concatenate(domain)[rows], np.concatenate(term)[rows], domains)
-
-
 def _untie(
     margins: list[Margin], regression: Regression, remainders: Remainders, shared: Floats
 ) -> tuple[Floats, Floats]:
@@ -193,7 +158,7 @@ def _untie(
     ties, sizes = regression.ties(), abs(regression.start)
     if not len(remainders.rows):
         return np.zeros((0, len(ties))), ties
-    units = _each(margins, [np.sqrt(sizes @ x.totals.amounts**2 / sizes.sum()) for x in margins])
+    units = for_each(margins, [np.sqrt(sizes @ x.totals.amounts**2 / sizes.sum()) for x in margins])
     ties /= np.linalg.norm(ties * units[:, None], axis=0)
     own = units[remainders.rows]
     left, lengths, right = np.linalg.svd(ties.T @ shared * own)
@@ -202,14 +167,25 @@ def _untie(
     return left_over, ties @ left[:, rank:]
 
 
-def _conditioned(draws: Floats, ties: Floats, rest: Floats) -> tuple[Floats, Booleans]:
-    """Benchmark the draws t so that a't + rest = 0, by t - V a (a'V a)^-1 (a't + rest)."""
-    shifts = draws - draws.mean(axis=0)
-    left, lengths, right = np.linalg.svd(shifts @ ties, full_matrices=False)
+def _benchmarked(
+    margins: list[Margin], domains: Factor, means: Floats, ties: Floats
+) -> tuple[Floats, Floats, Booleans]:
+    """Give the targets, the draws' shifts about them, and which totals a known one benchmarks.
+
+    The draws t are conditioned on a't + rest = 0, by t - V a (a'V a)^-1 (a't + rest).
+    """
+    draws = np.hstack([x.draws for x in margins if x.source == "modelled"] or [np.zeros((1, 0))])
+    first = len(means) - draws.shape[1]
+    shifts, own = draws - means[first:], ties[first:]
+    known = any(x.source in ("known", "share") and x.name != domains.name for x in margins)
+    if not (known and draws.size):
+        return means, shifts, np.zeros(draws.shape[1], bool)
+    left, lengths, right = np.linalg.svd(shifts @ own, full_matrices=False)
     moving = lengths > _AGREEMENT * np.sqrt(len(draws)) / 10
     slopes = (right[moving].T / lengths[moving]) @ (left[:, moving].T @ shifts)
-    parts = abs(ties @ right[moving].T).sum(axis=1) * shifts.std(axis=0)
-    return draws - (draws @ ties + rest) @ slopes, parts > _AGREEMENT * parts.max()
+    parts = abs(own @ right[moving].T).sum(axis=1) * shifts.std(axis=0)
+    targets = np.append(means[:first], means[first:] - means @ ties @ slopes)
+    return targets, shifts - shifts @ own @ slopes, parts > _AGREEMENT * parts.max()
 
 
 def _refuse_empty(margins: list[Margin], regression: Regression) -> None:
@@ -219,7 +195,3 @@ def _refuse_empty(margins: list[Margin], regression: Regression) -> None:
                 f"The constraint {margin.name!r} is empty: nobody in the sample has a non-zero "
                 "value of that variable, so no weights can meet its total. Leave it out."
             )
-
-
-def _each(margins: list[Margin], values: list[Any]) -> np.ndarray:
-    return np.repeat(values, [len(margin.labels) for margin in margins])

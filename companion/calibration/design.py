@@ -75,8 +75,8 @@ class CalibratedDesign(Design):
             start, constraints, weights, constraints.for_each(given), independent
         )
         if replicates := start.replicates:
-            sums = constraints.sources == "sum"
-            targets = np.where(sums, replicates.totals(regression.y), constraints.carried())
+            sums, direct = constraints.sources == "sum", replicates.totals(regression.y)
+            targets = np.where(sums, direct, constraints.carried(direct=direct))
             pairs = zip(replicates.weights, targets, strict=True)
             rows = [regression.repeat(own, goal, adjustment) for own, goal in pairs]
             replicates = replace(replicates, weights=np.array(rows))

@@ -13,7 +13,6 @@ from companion.designs.design import Design
 from companion.tables.grids import MARGIN, Factor, Grid
 from companion.tables.totals import Totals
 
-_FEWEST_DRAWS = 2
 _READ_BACK = "Read saved draws with pd.read_csv(path, header=[0, 1], index_col=0)."
 
 
@@ -25,7 +24,7 @@ def read_domains(design: Design, totals: pd.DataFrame | None, domain: str | None
         return Factor(None, [MARGIN], np.zeros(len(design.data), np.int64))
     checks.column(design.data, domain, "domain")
     labels = checks.labels(design.data[domain])
-    sampled = labels.remove_unused_categories().categories.tolist()
+    sampled = checks.occurring(labels).categories.tolist()
     given = [] if totals is None else totals.columns.get_level_values(1).unique().tolist()
     texts = {as_text(label) for label in [*given, *sampled]}
     levels = [label for label in labels.categories.tolist() if as_text(label) in texts]
@@ -73,7 +72,7 @@ def _check_layout(totals: pd.DataFrame, domain: str | None, variables: pd.Index)
             "totals must be a DataFrame with a row for each draw, such as fit_areas(...).totals. "
             "Pass fixed totals in known=."
         )
-    if len(totals) < _FEWEST_DRAWS:
+    if len(totals) < 2:
         raise ValueError("totals needs a row for each of many draws. Pass fixed totals in known=.")
     if domain is None and totals.columns.nlevels != 1:
         raise ValueError("The totals are by domain, so name the sample's column in domain=.")

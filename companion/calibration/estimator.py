@@ -11,7 +11,7 @@ from companion._core import checks
 from companion._core.arrays import Booleans, Floats
 from companion.calibration import tiers
 from companion.calibration.domains import Split
-from companion.calibration.propagation import Pairing, Propagation, dots, every_pair
+from companion.calibration.propagation import Pairing, Propagation, changes, dots, every_pair
 from companion.calibration.tiers import Variances
 from companion.designs.variance import Sparse, squares
 from companion.tables.estimator import Asked, Errors, Estimator
@@ -48,7 +48,7 @@ class CalibratedEstimator(Estimator):
         propagation, constraints = self.propagation, self.propagation.constraints
         drawn = self.bootstrap(count, rng)
         targets = constraints.carried(propagation.replicated_shifts(drawn, rng))
-        targets += (drawn - 1) @ propagation.kept_sums
+        targets += changes(drawn, propagation.kept_sums)
         for row, own in zip(drawn, targets, strict=True):
             row[:] = constraints.regression.repeat(row * self.weights, own, None)
         return drawn
@@ -76,9 +76,11 @@ class CalibratedEstimator(Estimator):
             sums = self.sums(cells)
             variance = sums.variance() if pair is dots else sums.covariance(sums)
             return self._settled(cells, variance), lambda: propagation.with_direct(sums)
-        slopes = propagation.constraints.regression.slopes(cells.influence)
-        variance, with_direct = propagation.residuals(cells.influence, slopes, pair)
+        variance, with_direct = propagation.residuals(cells.influence, self._regressed(cells), pair)
         return self._settled(cells, variance), with_direct
+
+    def _regressed(self, cells: Linearised) -> Floats:
+        return self.propagation.constraints.regression.slopes(cells.influence)
 
     def _settled(self, cells: Linearised, variance: Floats) -> Floats:
         """Clear the rounding error of exact cells. Only a sum of weights leaves them any other."""
@@ -115,8 +117,8 @@ class ModelledEstimator(CalibratedEstimator):
         constraints, matrix = self.propagation.constraints, totals.matrix
         splits = constraints.domains.splits(totals)
         synthetic = constraints.remainders.in_cells(splits)
-        added = self._remainders @ synthetic
-        estimate, replicates = self.weights @ matrix + added, self.replicate(matrix) + added
+        estimate = self.weights @ matrix + self._remainders @ synthetic
+        replicates = self.replicate(matrix) + self._replicated_remainders @ synthetic
         found = Linearised.linear(estimate, matrix, replicates, self._slopes(matrix, synthetic))
         covered = np.sum([split.covered for split in splits], axis=0)
         people, beyond = covered * self._populations[:, None], constraints.domains.unsampled
@@ -163,12 +165,11 @@ class ModelledEstimator(CalibratedEstimator):
         # Nothing measures the error of a synthetic estimate for a domain with no sample.
         guessed = (cells.unsampled == 1) & ~exact
         drawn = by_draws & (parts.model_variance > 0) & ~guessed
-        slopes = propagation.constraints.regression.slopes(cells.influence)
         columns = {
             "tier": tiers.tier(propagation, exact, asked.outcomes),
             "interval": np.where(exact & by_draws, "credible", asked.interval),
             **parts._asdict(),
-            **tiers.diagnostics(propagation, cells, slopes),
+            **tiers.diagnostics(propagation, cells),
             **linked,
         }
         if propagation.constraints.domains.unsampled.any():
@@ -189,18 +190,22 @@ class ModelledEstimator(CalibratedEstimator):
 
     def _parts(self, cells: Linearised, pair: Pairing) -> tuple[Variances, Floats]:
         """Add the draws' variance to the residuals', and the covariance of the two."""
-        propagation, slopes = self.propagation, cells.slopes
+        propagation = self.propagation
+        slopes = cells.slopes[propagation.constraints.modelled]
         sampling, find_covariance = self._sampling(cells, pair)
         model = pair(slopes, propagation.posterior_covariance @ slopes)
-        with_direct = find_covariance()
+        # The sample's errors recur in the synthetic part, which is made from it.
+        stretch = 1 / np.where(cells.unsampled < 1, 1 - cells.unsampled, np.inf)
+        factors = (stretch * np.sqrt(self._overfitting(cells)))[None]
+        sampling, with_direct = sampling * pair(factors, factors), find_covariance() * stretch
         if pair is dots:
-            # The sample's errors recur in the synthetic part, which is made from it.
-            stretch = 1 / np.where(cells.unsampled < 1, 1 - cells.unsampled, np.inf)
-            sampling = sampling * self._overfitting(cells)
-            sampling, with_direct = sampling * stretch**2, with_direct * stretch * (sampling > 0)
+            with_direct *= sampling > 0
             model = np.where(model > (1e-10 * np.nan_to_num(cells.estimate)) ** 2, model, 0)
         cross = 2 * pair(propagation.pull.T @ slopes, with_direct)
         return Variances(sampling, model, cross), with_direct
+
+    def _regressed(self, cells: Linearised) -> Floats:
+        return cells.slopes
 
     def _overfitting(self, cells: Linearised) -> Floats | float:
         """Say how many times too small the residuals' variance is, where domains have few people.
@@ -215,17 +220,18 @@ class ModelledEstimator(CalibratedEstimator):
 
     @cached_property
     def _absorbed(self) -> Floats:
-        leverages = self.propagation.constraints.regression.leverages()
+        constraints = self.propagation.constraints
+        inverse = constraints.regression.inverse
+        leverages = constraints.regression.leverages(
+            inverse - inverse @ constraints.shared @ constraints.left_over
+        )
         return ((leverages - _NEGLIGIBLE_LEVERAGE) / (1 - _NEGLIGIBLE_LEVERAGE)).clip(0)
 
     def _slopes(self, values: Sparse, synthetic: Floats | float) -> Floats:
-        """Find how cells move with the modelled totals, through the weights and the remainders."""
+        """Find how cells move with the targets, through the weights and the remainders."""
         constraints = self.propagation.constraints
         slopes = constraints.regression.slopes(values)
-        beyond = synthetic - constraints.shared.T @ slopes
-        return (
-            slopes[constraints.modelled] + constraints.left_over[:, constraints.modelled].T @ beyond
-        )
+        return slopes + constraints.left_over.T @ (synthetic - constraints.shared.T @ slopes)
 
     def _made_of_domains(
         self, totals: Totals, splits: list[Split], covered: Floats
@@ -252,7 +258,12 @@ class ModelledEstimator(CalibratedEstimator):
 
     @cached_property
     def _remainders(self) -> Floats:
-        return self.propagation.constraints.left_over @ self.propagation.constraints.targets
+        return self.propagation.constraints.left()
+
+    @cached_property
+    def _replicated_remainders(self) -> Floats:
+        constraints = self.propagation.constraints
+        return constraints.left(direct=self.propagation.start.replicate(constraints.regression.y))
 
     @cached_property
     def _populations(self) -> Floats:

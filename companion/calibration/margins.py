@@ -68,6 +68,11 @@ class Margin:
         return (by_poll / by_poll.sum(axis=1, keepdims=True)).ravel()
 
 
+def for_each(margins: list[Margin], values: list[Any]) -> np.ndarray:
+    """Repeat each margin's value for each of its constraints."""
+    return np.repeat(values, [len(margin.labels) for margin in margins])
+
+
 def read_known(design: Design, known: Mapping[Any, Any], domains: Factor) -> Iterator[Margin]:
     """Read totals of numeric columns, and counts of people by the labels of others."""
     data, rows = design.data, len(design.data)

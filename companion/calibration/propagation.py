@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 from companion._core.arrays import Booleans, Floats
 from companion.calibration.constraints import Constraints
 from companion.calibration.reweighting import ordered_inverse, ordered_root
-from companion.designs.variance import ROUNDING, Sparse, Sums, scale_rows
+from companion.designs.variance import ROUNDING, Sparse, Sums, products, row_totals, scale_rows
 from companion.tables.estimator import Estimator
 
 Pairing: TypeAlias = Callable[[Floats, Floats], Floats]
@@ -25,6 +25,11 @@ def dots(first: Floats, second: Floats) -> Floats:
 def every_pair(first: Floats, second: Floats) -> Floats:
     """Pair each column with all the others, which gives a covariance matrix."""
     return (first.T @ second + second.T @ first) / 2
+
+
+def changes(factors: Floats, weighted: Sparse) -> Floats:
+    """Say how each row of factors on the weights changes some weighted totals."""
+    return row_totals(factors, weighted) - weighted.sum(axis=0)
 
 
 @dataclass(frozen=True)
@@ -114,7 +119,7 @@ class Propagation:
     def replicated_shifts(self, factors: Floats, rng: np.random.Generator) -> Floats:
         """Draw the posterior mean that each bootstrap sample might have given, less this one."""
         s, v, y = self.direct_covariance, self.posterior_covariance, self.constraints.regression.y
-        errors = (factors - 1) @ scale_rows(y, self.start.weights) @ self.to_direct
+        errors = changes(factors, scale_rows(y, self.start.weights)) @ self.to_direct
         root = ordered_root(v - self.pull @ s @ self.pull.T, 100 * np.diag(v))
         return errors @ self.pull.T + rng.standard_normal(errors.shape) @ root.T
 
@@ -135,7 +140,7 @@ class Propagation:
         if not sums.any():
             return slopes[sums]
         shares = scale_rows(y[:, sums], self.weights).T / self.constraints.targets[sums, None]
-        return slopes[sums] + (shares @ values).toarray() - (shares @ y) @ slopes
+        return slopes[sums] + products(shares.T, values) - (shares @ y) @ slopes
 
     @cached_property
     def _met(self) -> Sums:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from companion._core.arrays import Floats, Integers
+from companion._core.arrays import Booleans, Floats, Integers
 from companion.calibration.domains import Domains, Split
-from companion.calibration.margins import Margin
+from companion.calibration.margins import Margin, for_each
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,20 @@ class Remainders:
     rows: Integers
     domain: Integers
     terms: Floats
-    has_populations: bool
 
     @classmethod
-    def of(cls, rows: Integers, domain: Integers, term: Integers, domains: Domains) -> "Remainders":
+    def of(cls, margins: list[Margin], domains: Domains, chosen: Booleans) -> "Remainders":
+        """Among the chosen constraints, list modelled totals, and populations with no sample."""
+        each, modelled = [], 0
+        for margin in margins:
+            each.append(own := np.full(len(margin.labels), -1))
+            if margin.source == "modelled":
+                own[:] = modelled = modelled + 1
+            elif margin.totals.grid.factors[:1] and margin.totals.grid.factors[0] is domains.factor:
+                own[domains.unsampled[margin.totals.cells]] = 0
+        rows = np.flatnonzero((np.concatenate(each) >= 0) & chosen)
+        term = np.concatenate(each)[rows]
+        domain = np.concatenate([margin.totals.cells for margin in margins])[rows]
         terms, weights = np.eye(domains.terms.shape[1])[term], domains.weights
         if domains.unsampled.any():
             # An unknown population follows from the modelled variable that varies least.
@@ -37,14 +47,23 @@ class Remainders:
             steadiest = 1 + np.argmax((abs(means) / sizes)[1:])
             unknown = domains.unsampled[domain] & ~np.isin(domain, domain[term == 0])
             terms[unknown & (term == steadiest), 0] = 1 / (means[steadiest] or np.inf)
-        return cls(rows, domain, terms, bool((term == 0).any()))
+        return cls(rows, domain, terms)
 
     def in_cells(self, splits: list[Split]) -> Floats:
         """Say how much a unit of each remainder adds to each cell."""
         return np.sum([x.covered[self.domain] * (self.terms @ x.multiples) for x in splits], axis=0)
 
-    def in_margin(self, margin: Margin, domains: Domains) -> Floats:
-        """Say the same of a margin's constraints."""
+    def in_margins(self, margins: list[Margin], domains: Domains) -> Floats:
+        """Say the same of the constraints, with a row for each."""
+        shared = np.hstack([self._in_margin(margin, domains) for margin in margins]).T
+        divided = any(x.counts_people and x.divides(domains.factor) for x in margins)
+        if divided and self.terms[:, 1:].any(axis=1).all():
+            # One count leaves out the domains with no sample, so those that agree with it do too.
+            counts = for_each(margins, [margin.counts_people for margin in margins])
+            shared[np.ix_(counts, domains.unsampled[self.domain])] = 0
+        return shared
+
+    def _in_margin(self, margin: Margin, domains: Domains) -> Floats:
         if not len(self.rows):
             return np.zeros((0, len(margin.labels)))
         grid, codes = margin.totals.grid, domains.factor.codes

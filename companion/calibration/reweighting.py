@@ -1,10 +1,12 @@
 """Move design weights as little as possible to meet totals. Arrays in, arrays out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
 from scipy import linalg, special
+from scipy.linalg import lapack
 
 from companion._core.arrays import Booleans, Floats, Integers, indicators
 from companion.designs.variance import ROUNDING, Sparse, products, scale_rows
@@ -18,7 +20,11 @@ def ordered_root(matrix: Floats, sizes: Floats | None = None) -> Floats:
 
     What is left of a column is dropped if it is rounding error beside its entry in ``sizes``.
     """
-    root, sizes = np.zeros_like(matrix), np.diag(matrix) if sizes is None else sizes
+    sizes = np.diag(matrix) if sizes is None else sizes
+    root, failed = lapack.dpotrf(matrix, lower=True)
+    if not failed and (np.diag(root) ** 2 > ROUNDING * sizes).all():
+        return root
+    root = np.zeros_like(matrix)
     for j in range(len(matrix)):
         earlier = np.flatnonzero(root[j, :j])  # few, when the constraints are by domain
         column = matrix[j:, j] - root[j:, earlier] @ root[j, earlier]
@@ -94,14 +100,14 @@ class Regression:
         """Regress each column of values on the constraint vectors."""
         return self.inverse @ products(self.weighted, values)
 
-    def leverages(self) -> Floats:
+    def leverages(self, inverse: Floats) -> Floats:
         """Say how much of each person's fitted value is their own, from 0 to 1."""
         rows = self.x.tocsr()
         counts, found = np.diff(rows.indptr), np.zeros(len(self.start))
         places = [(rows.indptr[:-1] + k).clip(max=rows.nnz - 1) for k in range(counts.max())]
         terms = [(rows.indices[x], rows.data[x] * (k < counts)) for k, x in enumerate(places)]
         for (i, first), (j, second) in product(terms, repeat=2):
-            found += first * second * self.inverse[i, j]
+            found += first * second * inverse[i, j]
         return (found * abs(self.start)).clip(0, 1)
 
     def ties(self) -> Floats:
@@ -119,7 +125,7 @@ class Regression:
         """Meet the kept targets by Newton's method, or return None if no such weights exist."""
         if adjustment is None:
             return self.linear(self.start, targets)
-        x, y, targets = self.x[:, self.kept], self.y[:, self.kept], targets[self.kept]
+        x, y, targets = self.x[:, self.kept], self._kept_y, targets[self.kept]
         sizes, magnitudes = abs(self.start), abs(y)
         ridge = 1e-10 * self.gram[np.ix_(self.kept, self.kept)]  # for weights stuck on a bound
         ridge *= np.clip(abs(targets).sum() / (sizes @ magnitudes).sum(), 1e-12, 1)
@@ -148,7 +154,11 @@ class Regression:
 
     def repeat(self, start: Floats, targets: Floats, adjustment: Adjustment | None) -> Floats:
         """Calibrate a replicate. Where its own people cannot meet a total, the sample's step in."""
-        own = Regression.on(self.y, start, self.households)
-        weights = own.solve(targets, adjustment)
-        weights = own.linear(start, targets) if weights is None else weights
-        return weights if own.kept[self.kept].all() else self.linear(weights, targets)
+        own = Regression.on(self._kept_y, start, self.households)
+        weights = own.solve(targets[self.kept], adjustment)
+        weights = own.linear(start, targets[self.kept]) if weights is None else weights
+        return weights if own.kept.all() else self.linear(weights, targets)
+
+    @cached_property
+    def _kept_y(self) -> Sparse:
+        return self.y[:, self.kept]

@@ -54,7 +54,7 @@ def cbi(propagation: Propagation, cells: Linearised, link: int) -> tuple[Floats,
     shares = np.zeros((y.shape[1], len(cells.estimate)))
     shares[rows] = parts.toarray() / np.where(totals == 0, np.inf, totals)[:, None]
     # A total that no weights can meet still enters the cells that are made of it.
-    shares[rows] += cells.slopes[own] * (totals == 0)[:, None]
+    shares[rows] += cells.slopes[rows] * (totals == 0)[:, None]
     sampling = propagation.residuals(cells.influence, shares)[0]
     return sampling, np.diag(propagation.posterior_covariance)[own] @ shares[rows] ** 2
 
@@ -77,8 +77,8 @@ def evidence(
 
     Other cells get no people, and so keep their intervals.
     """
-    start, constraints, slopes = propagation.start, propagation.constraints, cells.slopes
-    factor = constraints.domains.factor
+    start, constraints = propagation.start, propagation.constraints
+    factor, slopes = constraints.domains.factor, cells.slopes[constraints.modelled]
     moves = abs(slopes) * np.sqrt(np.diag(propagation.posterior_covariance))[:, None]
     benchmarked = cells.exact & (constraints.benchmarked @ moves > 1e-6 * moves.sum(axis=0))
     chosen = (cells.domain >= 0) & ~benchmarked & (factor.name is not None)
@@ -105,13 +105,13 @@ def evidence(
     )
 
 
-def diagnostics(propagation: Propagation, cells: Linearised, slopes: Floats) -> dict[str, Floats]:
+def diagnostics(propagation: Propagation, cells: Linearised) -> dict[str, Floats]:
     """Measure the slopes against the cell's own size and against the targets' shift.
 
     Lengths are in the metric of G, so units do not matter. Fixed totals never move from draw to
     draw, so whatever they explain is taken out first.
     """
-    regression = propagation.constraints.regression
+    regression, slopes = propagation.constraints.regression, cells.slopes
     gram, fixed = regression.gram, slice(propagation.constraints.modelled.start)
     inverse = ordered_inverse(gram[fixed, fixed])[0]
     moments, shift = gram @ slopes, (propagation.weights - regression.start) @ regression.y

@@ -8,7 +8,7 @@ import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Floats, Integers
-from companion.designs.variance import ROUNDING, Sparse, Sums
+from companion.designs.variance import ROUNDING, Matrix, Sums, row_totals
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Replicates:
             scales = scales[scale.index.get_indexer(names)]
         if not scales.any():
             raise ValueError("replicate_scale must be above zero.")
-        weights = _rows(data[names])
-        if not 0.5 < (ratio := weights.sum() / len(names) / full.sum()) < 2:
+        weights, total = _rows(data[names])
+        if not 0.5 < (ratio := total / len(names) / full.sum()) < 2:
             raise ValueError(
                 f"The replicates add up to {ratio:.3g} times the weights. They must be whole "
                 "weights in the same units: if they are factors, multiply each by the weight."
@@ -55,10 +55,9 @@ class Replicates:
         members = np.split(np.argsort(groups), ends)
         return np.array([_rank(self.weights[:, rows]) for rows in members])
 
-    def totals(self, values: Sparse) -> Floats:
+    def totals(self, values: Matrix) -> Floats:
         """Give a row of weighted totals for each replicate."""
-        by_cell = values.T.tocsr()
-        return np.array([by_cell @ row for row in self.weights])
+        return row_totals(self.weights, values)
 
     def sums(self, replicated: Floats, estimate: Floats) -> Sums:
         """Scale the deviations from the full estimate, so that their squares add to a variance."""
@@ -79,10 +78,11 @@ def _rank(weights: Floats) -> int:
     return int(rank)
 
 
-def _rows(columns: pd.DataFrame) -> Floats:
-    """Read the replicates, with no copy if they are finite float64 already."""
-    if (columns.dtypes == np.float64).all():
+def _rows(columns: pd.DataFrame) -> tuple[Floats, float]:
+    """Read the replicates and add them up, with no copy if they are finite float64 already."""
+    if set(columns.dtypes) == {np.dtype(float)}:
         weights = np.ascontiguousarray(columns.to_numpy().T)
-        if np.isfinite(weights @ np.ones(len(columns))).all():
-            return weights
-    return np.array([checks.numbers(column) for _, column in columns.items()])
+        if np.isfinite(total := (weights @ np.ones(len(columns))).sum()):
+            return weights, total
+    weights = np.array([checks.numbers(column) for _, column in columns.items()])
+    return weights, weights.sum()

@@ -4,6 +4,7 @@ A table's cells are the columns of a sparse matrix with a row for each person. E
 few cells, so the work grows with people plus cells and not with their product.
 """
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,43 +16,52 @@ from companion._core.arrays import Floats, Integers, indicators
 
 Sparse: TypeAlias = Any
 """A SciPy sparse array."""
+Matrix: TypeAlias = Any
+"""A sparse array, or a full one, as the scores of a regression are."""
 
 # A sum of squares that is this small beside the terms that made it is rounding error.
 ROUNDING = 1e-11
 
 
-def as_sparse(matrix: Floats) -> Sparse:
-    """Hold a full matrix as a sparse one, with no search for zeros."""
-    rows, columns = matrix.shape
-    places = np.tile(np.arange(rows, dtype=np.int32), columns)
-    starts = rows * np.arange(columns + 1, dtype=np.int32)
-    return sparse.csc_array((matrix.ravel("F"), places, starts), matrix.shape)
-
-
-def scale_rows(matrix: Sparse, factors: Floats) -> Sparse:
-    """Multiply each row of a sparse matrix by its factor."""
+def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
+    """Multiply each row by its factor."""
+    if not sparse.issparse(matrix):
+        return matrix * factors[:, None]
     by_column = matrix.tocsc()
-    entries = by_column.data * factors[by_column.indices]
-    return sparse.csc_array((entries, by_column.indices, by_column.indptr), by_column.shape)
+    return _with_entries(by_column, by_column.data * factors.take(by_column.indices))
 
 
-def squares(matrix: Sparse, weights: Floats) -> Floats:
+def scale_columns(matrix: Sparse, factors: Floats) -> Sparse:
+    """Multiply each column by its factor."""
+    by_column = matrix.tocsc()
+    return _with_entries(by_column, by_column.data * factors.repeat(np.diff(by_column.indptr)))
+
+
+def squares(matrix: Matrix, weights: Floats) -> Floats:
     """Take each column's weighted sum of squares."""
-    by_column = matrix.tocsc()
-    entries = by_column.data**2  # `power` would first sort every column
-    return weights @ sparse.csc_array((entries, by_column.indices, by_column.indptr), matrix.shape)
+    if not sparse.issparse(matrix):
+        return weights @ matrix**2
+    return weights @ _with_entries(matrix, matrix.data**2)  # `power` would first sort every column
 
 
-def _is_dense(matrix: Sparse) -> bool:
-    """Say whether dense products would be quicker, as they are for a regression's scores."""
-    return bool(matrix.nnz > np.prod(matrix.shape) / 4)
-
-
-def products(by_row: Sparse, by_column: Sparse) -> Floats:
+def products(by_row: Matrix, by_column: Matrix) -> Floats:
     """Multiply the transpose of one matrix by another, in the order that converts neither."""
-    if _is_dense(by_column):
-        return (by_row.toarray() if _is_dense(by_row) else by_row).T @ by_column.toarray()
-    return (by_column.T @ by_row).toarray().T
+    found = by_column.T @ by_row
+    return (found.toarray() if sparse.issparse(found) else found).T
+
+
+def row_totals(weights: Floats, values: Matrix) -> Floats:
+    """Total the columns of values under each row of weights, which are too many to copy."""
+    if not sparse.issparse(values):
+        return weights @ values
+    by_person = values.tocsr().T.tocoo()  # which reads each row in order, and with no branching
+    return np.array([by_person @ row for row in weights]).reshape(len(weights), -1)
+
+
+def _with_entries(matrix: Sparse, entries: Floats) -> Sparse:
+    twin = copy.copy(matrix)  # which spares SciPy's checks of the indices
+    twin.data = entries
+    return twin
 
 
 @dataclass(frozen=True)
@@ -61,17 +71,17 @@ class Sums:
     They are scaled so that a variance is the first's sum of squares minus the second's.
     """
 
-    clusters: Sparse
-    strata: Sparse
+    clusters: Matrix
+    strata: Matrix
 
     @classmethod
     def of_deviations(cls, deviations: Floats) -> "Sums":
         """Hold rows whose sum of squares is already a variance."""
-        return cls(sparse.csc_array(deviations), sparse.csc_array((0, deviations.shape[1])))
+        return cls(deviations, deviations[:0])
 
     @cached_property
-    def _by_row(self) -> tuple[Sparse, Sparse]:
-        return self.clusters.tocsr(), self.strata.tocsr()
+    def _by_row(self) -> list[Matrix]:
+        return [x.tocsr() if sparse.issparse(x) else x for x in (self.clusters, self.strata)]
 
     def variance(self) -> Floats:
         """Find the variance of each column's total."""
@@ -80,8 +90,7 @@ class Sums:
 
     def covariance(self, other: "Sums") -> Floats:
         """Find the covariance of each of these totals with each of the others."""
-        dense = _is_dense(self.clusters)
-        clusters, strata = (self.clusters, self.strata) if dense else self._by_row
+        clusters, strata = self._by_row
         return products(clusters, other.clusters) - products(strata, other.strata)
 
 
@@ -111,7 +120,7 @@ class Plan:
         """The finite-population correction of each stratum."""
         return 1 - self.sampled / self.population
 
-    def sums(self, values: Sparse, weights: Floats) -> Sums:
+    def sums(self, values: Matrix, weights: Floats) -> Sums:
         """Weight each column of values, and add it up by cluster and by stratum."""
         clusters, strata = self._add_up(scale_rows(values, weights * self._scales[self.strata]))
         return Sums(clusters, scale_rows(strata, np.sqrt(self._centring)))
@@ -142,12 +151,13 @@ class Plan:
         starts = np.cumsum(self.sampled) - self.sampled
         drawing = np.repeat(np.arange(len(starts)), self.sampled - 1)
         n, root = self.sampled[self.cluster_strata], np.sqrt(self.unsampled)[self.cluster_strata]
-        factors = np.empty((count, len(self.clusters)))
+        first, among, lone = starts[drawing], self.sampled[drawing] * 1.0, np.flatnonzero(n == 1)
+        each, factors = root * n / np.maximum(n - 1, 1), np.empty((count, len(self.clusters)))
         for row in factors:
-            picks = starts[drawing] + (rng.random(len(drawing)) * self.sampled[drawing]).astype(int)
-            times = np.bincount(order[picks], minlength=len(n)) * n / np.maximum(n - 1, 1)
-            times[n == 1] = 2 * rng.integers(2, size=(n == 1).sum())
-            row[:] = (1 + root * (times - 1))[self.clusters]
+            picks = first + (rng.random(len(drawing)) * among).astype(int)
+            times = np.bincount(order.take(picks), minlength=len(n))
+            times[lone] = 2 * rng.integers(2, size=len(lone))
+            row[:] = (1 - root + each * times).take(self.clusters)
         return factors
 
     @cached_property
@@ -167,7 +177,7 @@ class Plan:
             indicators(self.cluster_strata, len(self.population)).T,
         )
 
-    def _add_up(self, values: Sparse) -> tuple[Sparse, Sparse]:
+    def _add_up(self, values: Matrix) -> tuple[Matrix, Matrix]:
         into_clusters, into_strata = self._adders
         clusters = values if into_clusters is None else into_clusters @ values
         return clusters, into_strata @ clusters

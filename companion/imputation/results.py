@@ -22,11 +22,6 @@ if TYPE_CHECKING:
 
 _SURVEY = "(survey)"
 _MOST_SUBGROUPS = 12
-_POOLED = ["estimate", "standard_error", "low", "high", "missing_information"]
-_COLUMNS = [
-    *("estimate", "standard_error", "within_error", "low", "high"),
-    *("asked", "response_rate", "missing_information", "n"),
-]
 
 
 class Imputations(Displayed):
@@ -293,22 +288,12 @@ class Imputations(Displayed):
         for item in items:
             as_levels = shares or (item.levels is not None and not item.is_boolean)
             statistic = design.proportion if as_levels else design.mean
-            asked = statistic(item.name, by=_SURVEY, level=level)[_POOLED]
-            response, fills = summaries.response(item, survey), self._fills[item.name]
-            unanswered = response["response_rate"] == 0
+            asked = statistic(item.name, by=_SURVEY, level=level)
             for answer, code in summaries.quantities(item, shares=shares):
                 rows = asked[asked.index.get_level_values(-1) == answer] if as_levels else asked
-                table = rows.set_axis(rows.index.get_level_values(0).astype(int))
-                table = table.reindex(response.index).astype(float)
-                answers, imputed = (summaries.averaged(x, code) for x in (item.answers, fills))
-                means, variances, sizes = summaries.completed_means(
-                    answers, item.wanted, imputed, survey, w
-                )
-                guess = summaries.predicted(means, None if code is None else sizes[0], level)
-                guess["missing_information"] = np.where(guess["estimate"].isna(), np.nan, 1)
-                table[unanswered] = guess[unanswered]
-                table["within_error"] = np.sqrt(variances.mean(axis=0))
-                yield item, answer, table.join(response)[_COLUMNS]
+                rows = rows.set_axis(rows.index.get_level_values(0).astype(int))
+                fills = self._fills[item.name]
+                yield item, answer, summaries.by_survey(rows, item, code, fills, survey, w, level)
 
     def _by_survey(self, tables: dict[Any, pd.DataFrame], names: list[str]) -> pd.DataFrame:
         """Interleave tables that have a row for each survey."""
@@ -512,27 +497,12 @@ class Imputations(Displayed):
         )
 
     def _subgroup_means(self, item: Item, code: float | None, by: str, w: Floats) -> pd.DataFrame:
-        """Average the observed, the imputed and the completed values, by subgroup and survey."""
         checks.column(self.data, by, "by")
         groups = checks.labels(pd.concat([frame[by] for frame in self]), blanks=True)
-        groups = groups.remove_unused_categories()
+        groups = checks.occurring(groups)
         checks.within_limit(len(groups.categories), _MOST_SUBGROUPS, "lines", "Merge subgroups.")
-        surveys, values = len(self._study.surveys), np.tile(item.answers, (self.m, 1))
-        values[:, item.wanted] = self._fills[item.name]
-        values, codes = summaries.averaged(values, code), groups.codes.reshape(self.m, -1)
-        cells = np.maximum(codes, 0).astype(int) * surveys + self._study.survey
-        index = pd.MultiIndex.from_product([groups.categories, range(surveys)], names=[by, None])
-        columns = {}
-        for name, rows in ("observed", item.answered), ("imputed", item.wanted), ("all", True):
-            counted = w * (rows & (codes >= 0) & ~np.isnan(values))
-            totals, masses = (
-                pd.DataFrame(
-                    [np.bincount(*pair, len(index)) for pair in zip(cells, x, strict=True)]
-                )
-                for x in (counted * np.nan_to_num(values), counted)
-            )
-            columns[name], columns[f"{name}_sd"] = (totals / masses).mean(), (totals / masses).std()
-        return pd.DataFrame(columns).set_axis(index)
+        fills, survey = self._fills[item.name], self._study.survey
+        return summaries.by_subgroup(groups, item, code, fills, survey, w).rename_axis([by, None])
 
     def _survey_column(self, name: str | None, role: str) -> pd.Series | None:
         if not checks.columns(self.data, name, role):

@@ -11,6 +11,12 @@ from companion._core.arrays import Booleans, Floats, Integers, indicators
 from companion.imputation.items import ANSWERED, NOT_ANSWERED, REASONS, Item
 from companion.imputation.pooling import pool
 
+_POOLED = ["estimate", "standard_error", "low", "high", "missing_information"]
+_COLUMNS = [
+    *("estimate", "standard_error", "within_error", "low", "high"),
+    *("asked", "response_rate", "missing_information", "n"),
+]
+
 
 def reason_counts(item: Item, survey: Integers) -> Integers:
     """Count the people of each survey by the reason for their answer or blank."""
@@ -32,6 +38,51 @@ def quantities(item: Item, *, shares: bool = False) -> Iterator[tuple[Any, float
 def averaged(values: Floats, code: float | None) -> Floats:
     """Give what is averaged: the values, or whether they are one level. Blanks stay blank."""
     return values if code is None else np.where(np.isnan(values), np.nan, values == code)
+
+
+def by_survey(
+    pooled: pd.DataFrame,
+    item: Item,
+    code: float | None,
+    fills: Floats,
+    survey: Integers,
+    w: Floats,
+    level: float,
+) -> pd.DataFrame:
+    """Complete a design's ``pooled`` means with the surveys in which nobody answered."""
+    asked = response(item, survey)
+    table, unanswered = pooled[_POOLED].reindex(asked.index), asked["response_rate"] == 0
+    answers, imputed = (averaged(x, code) for x in (item.answers, fills))
+    means, variances, sizes = completed_means(answers, item.wanted, imputed, survey, w)
+    guess = predicted(means, None if code is None else sizes[0], level)
+    guess["missing_information"] = np.where(guess["estimate"].isna(), np.nan, 1)
+    table[unanswered] = guess[unanswered]
+    return table.assign(within_error=np.sqrt(variances.mean(axis=0))).join(asked)[_COLUMNS]
+
+
+def by_subgroup(
+    groups: pd.Categorical,
+    item: Item,
+    code: float | None,
+    fills: Floats,
+    survey: Integers,
+    w: Floats,
+) -> pd.DataFrame:
+    """Average the observed, the imputed and the completed values, by subgroup and survey."""
+    surveys, values = survey.max() + 1, np.tile(item.answers, (len(fills), 1))
+    values[:, item.wanted] = fills
+    values, codes = averaged(values, code), groups.codes.reshape(len(fills), -1)
+    cells = np.maximum(codes, 0).astype(int) * surveys + survey
+    index = pd.MultiIndex.from_product([groups.categories, range(surveys)])
+    columns = {}
+    for name, rows in ("observed", item.answered), ("imputed", item.wanted), ("all", True):
+        counted = w * (rows & (codes >= 0) & ~np.isnan(values))
+        totals, masses = (
+            pd.DataFrame([np.bincount(*pair, len(index)) for pair in zip(cells, x, strict=True)])
+            for x in (counted * np.nan_to_num(values), counted)
+        )
+        columns[name], columns[f"{name}_sd"] = (totals / masses).mean(), (totals / masses).std()
+    return pd.DataFrame(columns).set_axis(index)
 
 
 def completed_means(

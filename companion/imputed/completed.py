@@ -9,7 +9,7 @@ import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Booleans
-from companion._core.columns import Columns
+from companion._core.columns import Columns, T
 from companion._core.conditions import Expression, Recipe, work_out
 
 _FLAG = "imputed_"
@@ -46,7 +46,7 @@ class CompletedSets:
 
     def reading(self, labels: Mapping[str, pd.Categorical]) -> list[Columns]:
         """Read the sets with the same labels in each, so that their tables have the same rows."""
-        shared: dict[str, list[pd.Categorical]] = {}
+        shared: dict[Hashable, Any] = {}
         return [_SetColumns(self, k, labels, shared) for k in range(len(self.frames))]
 
     def deriving(
@@ -80,6 +80,9 @@ class CompletedSets:
         """Replace derived variables by the columns that they came from."""
         return list(dict.fromkeys(x for name in names for x in self.sources.get(name, [name])))
 
+    def is_imputed(self, names: Iterable[str]) -> bool:
+        return any(self.imputed[x].any() for x in self.origins(names) if x in self.imputed)
+
     def imputed_rows(self, names: Iterable[str]) -> Booleans:
         """Mark the people for whom any of these variables rests on an imputed value."""
         marks = [self.imputed[name] for name in self.origins(names) if name in self.imputed]
@@ -92,27 +95,31 @@ class _SetColumns(Columns):
         sets: CompletedSets,
         number: int,
         labels: Mapping[str, pd.Categorical],
-        shared: dict[str, list[pd.Categorical]],
+        shared: dict[Hashable, Any],
     ) -> None:
-        self._sets, self._number, self._shared = sets, number, shared
-        own = {name: x for name, x in labels.items() if not sets.imputed_rows([name]).any()}
-        super().__init__(sets.frames[number], own)
-        self._beyond = labels
+        super().__init__(sets.frames[number], labels)
+        self._sets, self._number, self._kept = sets, number, shared
 
-    def _read_labels(self, name: str) -> pd.Categorical:
-        frames, people = self._sets.frames, len(self.frame)
-        if name not in self._shared and not self._sets.imputed_rows([name]).any():
-            self._shared[name] = [super()._read_labels(name)] * len(frames)
-        if name not in self._shared:
-            labels = checks.labels(pd.concat([frame[name] for frame in frames]), blanks=True)
-            if name in self._beyond:
-                labels = labels.set_categories(self._beyond[name].categories)
-            self._shared[name] = [labels[k : k + people] for k in range(0, len(labels), people)]
-        return self._shared[name][self._number]
+    def once(self, key: Hashable, names: Iterable[str], make: Callable[[], T]) -> T:
+        return make() if self._sets.is_imputed(names) else super().once(key, names, make)
 
     def has_blanks(self, name: str) -> bool:
-        self.labels(name)
-        return any((x.codes < 0).any() for x in self._shared.get(name, []))
+        return self.once(("blanks", name), [], lambda: any(x.isna().any() for x in self._all(name)))
+
+    def _read_labels(self, name: str) -> pd.Categorical:
+        return self._all(name)[self._number]
+
+    def _all(self, name: str) -> list[pd.Categorical]:
+        return self.once(("labels", name), [], lambda: self._read_all(name))
+
+    def _read_all(self, name: str) -> list[pd.Categorical]:
+        frames, people = self._sets.frames, len(self.frame)
+        if not self._sets.is_imputed([name]):
+            return [super()._read_labels(name)] * len(frames)
+        labels = checks.labels(pd.concat([frame[name] for frame in frames]), blanks=True)
+        if name in self._given:
+            labels = labels.set_categories(self._given[name].categories)
+        return [labels[k : k + people] for k in range(0, len(labels), people)]
 
 
 def _watching(function: Callable[[pd.DataFrame], Any], looked_up: dict[str, None]) -> Recipe:

@@ -53,7 +53,7 @@ def refuse_bias(
     """Refuse an analysis of some columns, as numbers and as labels, if it would be biased."""
     as_labels = dict.fromkeys(amounts, False) | dict.fromkeys(groups, True)
     origins = sets.origins(as_labels)
-    items = [name for name in origins if sets.imputed_rows([name]).any()]
+    items = [name for name in origins if sets.is_imputed([name])]
     if not items:
         return
     unseen = [name for name in origins if name not in sets.imputed]
@@ -68,7 +68,7 @@ def refuse_bias(
     # The imputed column is always the outcome. Given the others, it is alike whether or not it is
     # missing, but they need not be alike given it.
     for name, labelled in as_labels.items():
-        if not sets.imputed_rows([name]).any():
+        if not sets.is_imputed([name]):
             continue
         if np.ptp(weights) > 0 and (bias := _bias(sets, name, labelled, weights[:, None])):
             raise ValueError(
@@ -128,7 +128,7 @@ def _fixes(codes: Integers, values: Integers | Booleans) -> bool:
 
 def _may_be_codes(sets: "CompletedSets", name: str) -> bool:
     """Say whether the model could have taken a column as labels, and may not have."""
-    if name in sets.sources and sets.imputed_rows([name]).any():
+    if name in sets.sources and sets.is_imputed([name]):
         return False  # it did not exist until its sources were imputed
     frame = sets.frames[0]
     return any(x not in sets.imputed or _is_line(frame[x]) for x in sets.origins([name]))
@@ -250,7 +250,7 @@ def _regressed(
     sets: "CompletedSets", name: str, centred: _Residuals, tested: tuple[str, ...]
 ) -> _Residuals:
     frame, imputed = sets.frames[0], sets.imputed_rows([name])
-    own = {name, *(x for x in sets.origins([name]) if sets.imputed_rows([x]).any())}
+    own = {name, *(x for x in sets.origins([name]) if sets.is_imputed([x]))}
     others = [x for x in sets.imputed if x not in own and not _follows_up(frame[x], frame[name])]
     taken, finer = _terms([frame[x] for x in others], len(frame))
     # Imputed people may differ in whatever the model took in: it may shift them, or follow a trend.

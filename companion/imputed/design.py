@@ -105,7 +105,7 @@ class ImputedDesign(Tables):
         )
         for role, names in roles.items():
             for name in checks.as_list(names):
-                if self._sets.imputed_rows([name]).any():
+                if self._sets.is_imputed([name]):
                     raise ValueError(f"{role}: {name!r} was imputed, and a design must be known.")
         self._strata, self._weights = checks.as_list(strata), design.weights
         self.designs: list[Any] = [_holding(design, frame) for frame in self._sets.frames]
@@ -283,7 +283,7 @@ class ImputedDesign(Tables):
             which = checks.labels(totals.index.get_level_values("imputation").to_series())
             checks.same_labels(which.categories, range(1, m + 1), ("totals", "the imputations"))
             return [totals[which == k] for k in range(1, m + 1)]
-        if not independent and self._sets.imputed_rows([*variables, *domains]).any():
+        if not independent and self._sets.is_imputed([*variables, *domains]):
             raise ValueError(
                 "These totals rest on imputed values, so each completed data set needs its own "
                 "draws, under an index called 'imputation'. Use this design's fit_areas, and read "

@@ -108,7 +108,8 @@ class Estimator:
 
     def released(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw rows of weights whose spread is the whole variance of any statistic."""
-        return self.bootstrap(count, rng) * self.weights
+        drawn = self.bootstrap(count, rng)
+        return np.multiply(drawn, self.weights, out=drawn)
 
     def degrees_of_freedom(self, members: Sparse, rule: str) -> Floats:
         if not self.replicates:

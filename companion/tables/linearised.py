@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from companion._core.arrays import Booleans, Floats, Integers
-from companion.designs.variance import Sparse
+from companion.designs.variance import Sparse, scale_columns
 
 
 @dataclass(frozen=True)
@@ -15,9 +14,10 @@ class Linearised:
     """Estimates of several cells, with what a small change would do to each.
 
     To first order a cell is the weighted total of its column of ``influence``, and moves with the
-    modelled totals by its column of ``slopes``. ``replicates`` holds each replicate's estimates,
+    targets by its column of ``slopes``. ``replicates`` holds each replicate's estimates,
     and ``moved(shifts, cells)`` those cells without approximation for each row of shifts in the
-    modelled totals. A design without replicates, or without a model, has no rows of them.
+    modelled totals, which come last. A design without replicates, or without a model, has no rows
+    of them.
 
     ``exact`` cells are made only of totals that are known or modelled. ``unsampled`` is the share
     of a cell's population that lives in domains with no sample. If a cell or its numerator is one
@@ -39,7 +39,7 @@ class Linearised:
     ) -> "Linearised":
         def moved(shifts: Floats, cells: Integers) -> Floats:
             # Each cell's draws lie together in memory.
-            return estimate[cells] + (slopes[:, cells].T @ shifts.T).T
+            return estimate[cells] + (slopes[-shifts.shape[1] :, cells].T @ shifts.T).T
 
         none = np.zeros(len(estimate))
         return cls(
@@ -50,10 +50,9 @@ class Linearised:
         defined = base.estimate != 0
         inverse = np.divide(1, base.estimate, out=np.zeros(len(defined)), where=defined)
         ratio = np.divide(self.estimate, base.estimate, out=np.zeros(len(defined)), where=defined)
-        influence = (self.influence - base.influence @ sparse.diags_array(ratio)).tocsc()
         return Linearised(
             np.where(defined, ratio, np.nan),
-            influence @ sparse.diags_array(inverse, format="csc"),
+            scale_columns(self.influence - scale_columns(base.influence, ratio), inverse),
             # A replicate that drops the whole cell says nothing about its ratio.
             self.replicates / np.where(base.replicates != 0, base.replicates, np.nan),
             (self.slopes - base.slopes * ratio) * inverse,

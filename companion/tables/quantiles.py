@@ -10,7 +10,7 @@ from scipy import sparse
 from companion._core import checks, intervals
 from companion._core.arrays import Floats, Integers
 from companion._core.columns import Columns
-from companion.designs.variance import Sparse
+from companion.designs.variance import Sparse, scale_columns
 from companion.tables.cell_intervals import Support
 from companion.tables.cells import Estimated
 from companion.tables.estimator import Estimator
@@ -76,7 +76,7 @@ class Quantile:
         slope = np.where(known, slope, 0)
         found = estimator.statistic(
             estimate,
-            share.influence @ sparse.diags_array(-slope, format="csc"),
+            scale_columns(share.influence, -slope),
             estimate - slope * (share.replicates - share.estimate),
         )
         found = replace(found, unsampled=estimator.total(base).unsampled)

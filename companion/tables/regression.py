@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
-from companion._core import checks, regressors
-from companion._core.arrays import Booleans, Floats, indicators
+from companion._core import checks
+from companion._core.arrays import Booleans, Floats, batches
 from companion._core.columns import Columns
-from companion.designs.variance import as_sparse
 from companion.tables.cell_intervals import Support
 from companion.tables.cells import Cells, Estimated
 from companion.tables.estimator import Estimator
-from companion.tables.formulas import Model, read_formula
-from companion.tables.grids import Grid
+from companion.tables.formulas import Model, ModelMatrix, read_formula
 from companion.tables.request import Where, cells_of, filters
 
 _MOST_STEPS = 25
@@ -29,9 +27,14 @@ class _Family(NamedTuple):
     bounds: tuple[float, float]
 
 
+def _expit(predictor: Floats) -> Floats:
+    """SciPy's takes three times as long."""
+    return 1 / (1 + np.exp(np.minimum(-predictor, 700)))
+
+
 _FAMILIES = {
     "gaussian": _Family(np.positive, np.ones_like, np.zeros_like, (-np.inf, np.inf)),
-    "binomial": _Family(special.expit, lambda p: p * (1 - p), lambda y: 2 * y - 1, (0, 1)),
+    "binomial": _Family(_expit, lambda p: p * (1 - p), lambda y: 2 * y - 1, (0, 1)),
     "poisson": _Family(np.exp, np.positive, lambda y: np.log(y / 2 + y.mean() / 2), (0, np.inf)),
 }
 
@@ -51,50 +54,47 @@ class Regression:
 
     def answer(self, estimator: Estimator, columns: Columns) -> tuple[pd.Index, Cells]:
         model, family = self._model(estimator, columns), _FAMILIES[self.family]
-        rows, y, count = model.rows, model.y, len(model.names)
-        if len(tied := regressors.collinear(model.x)):
-            *others, last = (model.names[k] for k in tied)
-            cause = f"follows from {checks.listed(others)}" if others else "is zero for everyone"
-            raise ValueError(f"The terms are collinear: {last!r} {cause}. Leave a term out.")
-        # In an orthonormal basis Newton's method loses no digits to a year or its square.
-        back = np.linalg.inv(np.linalg.qr(model.x, mode="r"))
-        x, weights = model.x @ back, estimator.weights[rows]
-        fitted, step, information = _fit(family, x, y, weights, x.T @ family.start(y))
+        rows, y, matrix, count = model.rows, model.y, model.matrix, len(model.matrix.names)
+        (x, back), weights = matrix.orthonormal, estimator.weights[rows]
+        fitted, step, information = _fit(family, x, y, weights, x @ family.start(y))
         if step is not None:
             if (weights < 0).any():
                 raise ValueError(
                     "The regression has no finite answer, perhaps because some weights are "
                     "negative. Calibrate with bounds=, or merge the domains that have few people."
                 )
-            self._refuse_separation(model, back @ step)
-        influence = np.zeros((len(rows), count), order="F")
-        scores = x * (y - family.mean(x @ fitted))[:, None]
-        influence[rows] = scores @ np.linalg.solve(information, back.T)
-        estimate, spread = back @ fitted, as_sparse(influence)
+            self._refuse_separation(matrix, back @ step)
+        influence = np.linalg.solve(information, back.T).T @ x
+        influence *= y - family.mean(fitted @ x)
+        if not rows.all():
+            influence, own = np.zeros((count, len(rows))), influence
+            influence[:, rows] = own
+        estimate = back @ fitted
         # A replicate that drops a whole level has no fit, and keeps this first-order one.
-        replicates = estimate + estimator.replicate(spread)
+        replicates = estimate + estimator.replicate(influence.T)
         for k, own in enumerate(estimator.replicates.weights if estimator.replicates else []):
             refitted, step, _ = _fit(family, x, y, own[rows], fitted)
             replicates[k] = back @ refitted if step is None else replicates[k]
 
-        found = estimator.statistic(estimate, spread, replicates)
-        members = indicators(np.zeros(len(rows), int), 1, rows * 1.0).tocsc()
-        members.eliminate_zeros()
+        found = estimator.statistic(estimate, influence.T, replicates)
+        people = np.flatnonzero(rows)
+        members = sparse.csc_array((np.ones(len(people)), people, [0, len(people)]), (len(rows), 1))
         df = max(estimator.degrees_of_freedom(members, "subset")[0] + 1 - count, 1)
-        unit = abs(estimator.weights[:, None] * influence).max(0) * estimator.plan.unsampled.max()
-        n = model.people(rows)
+        unit = np.array([abs(estimator.weights * row).max() for row in influence])
+        n, unit = matrix.people(rows[rows]), unit * estimator.plan.unsampled.max()
         support = Support(*(np.full(count, x) for x in (n, n, model.blanks, df, unit)))
-        estimated = Estimated(found, support, members[:, [0] * count])
+        estimated = Estimated(found, support, members)
         cells = cells_of(estimator, estimated, None, "coefficient", "residual", self.level)
-        cells = replace(cells, covariance=estimator.covariance(found), terms=model.terms)
-        return pd.Index(model.names, name="term"), with_tests(cells, _wald)
+        cells = replace(cells, covariance=estimator.covariance(found), terms=matrix.terms)
+        return pd.Index(matrix.names, name="term"), with_tests(cells, _wald)
 
     def people(self, estimator: Estimator, columns: Columns, rows: Booleans) -> Any:
-        return self._model(estimator, columns).people(rows)
+        model = self._model(estimator, columns)
+        return model.matrix.people(rows[model.rows])
 
     def _model(self, estimator: Estimator, columns: Columns) -> Model:
-        grid = Grid(filters(self.where, estimator, columns), len(columns.frame))
-        included = (grid.members @ np.ones(1) > 0) & (estimator.weights != 0)
+        kept = [factor.codes >= 0 for factor in filters(self.where, estimator, columns)]
+        included = np.all([estimator.weights != 0, *kept], axis=0)
         model = read_formula(self.formula, columns, included)
         (low, high), y = _FAMILIES[self.family].bounds, model.y
         if y.min() < low or y.max() > high or not np.ptp(y):
@@ -104,9 +104,11 @@ class Regression:
             )
         return model
 
-    def _refuse_separation(self, model: Model, step: Floats) -> None:
-        pull = np.nan_to_num(abs(step)) * abs(model.x).max(axis=0)
-        running = [name for name, x in zip(model.names, pull, strict=True) if x >= pull.max() / 100]
+    def _refuse_separation(self, matrix: ModelMatrix, step: Floats) -> None:
+        pull = np.nan_to_num(abs(step)) * abs(matrix.x).max(axis=1)
+        running = [
+            name for name, x in zip(matrix.names, pull, strict=True) if x >= pull.max() / 100
+        ]
         raise ValueError(
             f"The regression has no finite answer, because of separation by "
             f"{checks.listed(running)}: some group or range holds only one outcome. Merge its "
@@ -140,18 +142,22 @@ def _fit(
     family: _Family, x: Floats, y: Floats, weights: Floats, start: Floats
 ) -> tuple[Floats, Floats | None, Floats]:
     """Give the coefficients, the last step if they did not settle, and the information."""
-    fitted, step = start, np.ones_like(start)
-    information = np.eye(len(start))
+    fitted, step, predictor = start, np.ones_like(start), start @ x
     for _ in range(_MOST_STEPS):
-        mean = family.mean(x @ fitted)
-        information = (x.T * (weights * family.variance(mean))) @ x
+        information, score = np.zeros((len(x), len(x))), np.zeros(len(x))
+        for some in batches(len(y), 4 * len(x)):
+            mean = family.mean(predictor[some])
+            information += (x[:, some] * (weights[some] * family.variance(mean))) @ x[:, some].T
+            score += x[:, some] @ (weights[some] * (y[some] - mean))
         if np.linalg.cond(information) > 1e13:
             break
-        step = np.linalg.solve(information, (weights * (y - mean)) @ x)
+        step = np.linalg.solve(information, score)
         if family is _FAMILIES["gaussian"]:
             return fitted + step, None, information
-        change = abs(x @ step).max()
-        fitted = fitted + step * min(1, max(5, abs(x @ fitted).max()) / max(change, 1))
+        move = step @ x
+        change = abs(move).max()
+        share = min(1, max(5, abs(predictor).max()) / change) if change > 1 else 1
+        fitted, predictor = fitted + share * step, predictor + share * move
         if change < 1e-7:
             return fitted, None, information
     return fitted, step, information

@@ -84,7 +84,8 @@ class Table:
         names = checks.columns(columns.frame, self.by, "by")
         factors = [factor_of(name, estimator, columns) for name in names]
         factors = [factor.with_margin() if self.margins else factor for factor in factors]
-        return Grid([*factors, *filters(self.where, estimator, columns)], len(columns.frame))
+        grid = Grid([*factors, *filters(self.where, estimator, columns)], len(columns.frame))
+        return columns.once(id(estimator), [*columns.as_labels, *columns.as_numbers], lambda: grid)
 
     def answer(self, estimator: Estimator, columns: Columns) -> tuple[pd.Index, Cells]:
         statistic = self.statistic(columns, self.grid(estimator, columns), estimator)
@@ -207,5 +208,5 @@ def _effective_size(cells: Linearised, variance: Floats, people: Sparse, weights
     """Compare with simple random sampling. A cell without variance gets Kish's size."""
     population, sizes = weights @ people, abs(weights)
     spread = squares(cells.influence, sizes) - (sizes @ cells.influence) ** 2 / sizes.sum()
-    kish = population**2 / np.where(population > 0, weights**2 @ people, 1)
+    kish = np.zeros(len(spread)) + population**2 / np.where(population > 0, weights**2 @ people, 1)
     return np.divide(population * spread, variance, out=kish, where=(variance > 0) & (spread > 0))

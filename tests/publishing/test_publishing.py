@@ -126,8 +126,9 @@ def test_a_zero_is_not_published_as_exact(design):
     assert np.isnan(cell["standard_error"]) and cell["high"] > 0
 
 
-def test_a_difference_near_zero_is_not_withheld(design):
-    gap = design.mean("employed", by="sex", minus={"sex": "Male"})
+def test_a_difference_near_zero_is_not_withheld():
+    people = {"sex": ["Female", "Male"] * 300, "employed": np.arange(600) < 361}
+    gap = cp.Design(pd.DataFrame(people)).mean("employed", by="sex", minus={"sex": "Male"})
     assert gap["cv"].item() > 0.5
     assert cp.publish(gap, percent=True).table["flag"].item() == ""
 

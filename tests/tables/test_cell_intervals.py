@@ -52,7 +52,9 @@ def test_a_cell_with_nobody_has_no_mean_and_any_share():
 @pytest.mark.parametrize("method", ["total", "mean"])
 @pytest.mark.parametrize("minus", [None, {"sex": "Male"}])
 def test_lack_of_data_never_gives_zero_width(y, method, minus):
-    design = design_of(labour_force(48).eval("profit = income - 600"))
+    sample = labour_force(48).eval("profit = income - 600")
+    sample.loc[:1, ["job", "sex"]] = [["e", "Female"], ["e", "Male"]]  # a cell each
+    design = design_of(sample)
     table = getattr(design, method)(y, by=["state", "job", "sex"], minus=minus)
     table = table.dropna(subset="estimate")
     assert (table["cases"] <= 1).any()

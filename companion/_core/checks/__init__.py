@@ -30,6 +30,7 @@ from companion._core.checks.values import (
     labels,
     mostly_numbers,
     numbers,
+    occurring,
     plain,
     weights,
 )
@@ -55,6 +56,7 @@ __all__ = [
     "match_codes",
     "mostly_numbers",
     "numbers",
+    "occurring",
     "one_of",
     "optional_columns",
     "plain",

@@ -1,5 +1,6 @@
 """Read a column as numbers or as labels, whatever its dtype."""
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -30,9 +31,9 @@ def numbers(column: pd.Series, *, blanks: bool = False, minimum: float | None = 
 
 def mostly_numbers(column: pd.Series) -> bool:
     """Tell numbers stored as text, as "1,200" and "12%" are, from labels."""
-    text = distinct(column)[1].astype(str).str.replace(r"[,%\s]", "", regex=True)
-    parsed = pd.to_numeric(text[text != ""], errors="coerce")
-    return bool(parsed.notna().sum() > len(parsed) / 2)
+    texts = (re.sub(r"[,%\s]", "", str(value)) for value in distinct(column)[1].tolist())
+    parsed = pd.to_numeric(np.array(list(filter(None, texts)), object), errors="coerce")
+    return bool(pd.notna(parsed).sum() > len(parsed) / 2)
 
 
 def weights(column: pd.Series) -> Floats:
@@ -63,7 +64,7 @@ def labels(column: pd.Series, *, blanks: bool = False) -> pd.Categorical:
     if not declared:
         levels.sort(key=lambda level: (type(level).__name__.replace("float", "int"), level))
     places = {level: index for index, level in enumerate(levels)}
-    codes = np.array([*(places.get(level, -1) for level in tidy), -1])[codes]
+    codes = np.array([*(places.get(level, -1) for level in tidy), -1]).take(codes)
     if not blanks:
         _refuse_rows(column, codes < 0, "blank", "Give each row a label or drop those rows.")
     categories = pd.Index(levels, tupleize_cols=False)
@@ -74,7 +75,13 @@ def groups(frame: pd.DataFrame, name: str | None) -> pd.Categorical:
     """Read the labels that occur in a column. Without a column, everyone is in one group."""
     if name is None:
         return pd.Categorical.from_codes(np.zeros(len(frame), np.int8), ["All"])
-    return labels(frame[name]).remove_unused_categories()
+    return occurring(labels(frame[name]))
+
+
+def occurring(found: pd.Categorical) -> pd.Categorical:
+    """Drop unused levels. pandas would sort the codes, even if every level is used."""
+    used = np.bincount(found.codes.astype(np.intp) + 1, minlength=len(found.categories) + 1)[1:]
+    return found if used.all() else found.remove_unused_categories()
 
 
 def distinct(column: pd.Series) -> tuple[Integers, pd.Index]:

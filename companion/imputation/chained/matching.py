@@ -60,5 +60,5 @@ class Donors:
 
 
 def _bins(predictions: Floats) -> Integers:
-    """Sort standardised predictions into bins that are finest at zero, and that no outlier leaves."""
+    """Put standardised predictions in bins, which are finest at zero and hold any outlier."""
     return ((predictions / (1 + abs(predictions)) + 1) * ((_BINS - 1) / 2)).astype(np.uint16)
