@@ -1,14 +1,16 @@
 """Time one job beside its peers, and check that they give the same answer."""
 
 import json
+import os
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +26,7 @@ timed <- function(code) {{
   value
 }}
 answer <- local({{ {code} }})
-jsonlite::write_json(list(seconds = seconds, answer = answer), "out.json",
-                     digits = NA, auto_unbox = TRUE)
+cat("\\n", toJSON(list(seconds = seconds, answer = answer), digits = NA, auto_unbox = TRUE))
 """
 
 
@@ -35,11 +36,17 @@ class PeerAbsent(Exception):
 
 @dataclass(frozen=True)
 class Timing:
-    """The processor time of one call, and what it returned."""
+    """The processor time of one call, what it returned, and the time of its whole process."""
 
     seconds: float
     answer: Any
     peak_mb: float | None = None
+    whole_seconds: float | None = None
+
+    def scaled(self, share: float) -> "Timing":
+        """Allow for a call that did only a share of the job. Reading and saving are not scaled."""
+        whole = self.whole_seconds and self.whole_seconds + self.seconds * (1 / share - 1)
+        return replace(self, seconds=self.seconds / share, whole_seconds=whole)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Row:
 
     ``effective_draws`` is set for samplers, which are compared by effective draws a second.
     ``agrees`` says whether a peer's answer matched the package's. A skipped peer has no seconds.
+    ``whole_seconds`` runs from the import, through reading a CSV file, to the saved table.
     """
 
     job: str
@@ -58,6 +66,7 @@ class Row:
     effective_draws: float | None = None
     agrees: bool | None = None
     note: str = ""
+    whole_seconds: float | None = None
 
 
 def time_python(call: Callable[[], Any], *, memory: bool = True) -> Timing:
@@ -82,21 +91,42 @@ def time_python(call: Callable[[], Any], *, memory: bool = True) -> Timing:
 def time_r(code: str, *, packages: list[str], **tables: pd.DataFrame) -> Timing:
     """Run R code that wraps the work in ``timed(...)`` and ends with its answer.
 
-    Each table is there to read as ``<name>.csv``. Start-up and reading are not timed.
+    Each table is there to read as ``<name>.csv``. Start-up and reading count only in the whole
+    time.
     """
     libraries = "; ".join(f"library({package})" for package in ["jsonlite", *packages])
-    if not shutil.which("Rscript") or _rscript(["-e", libraries]).returncode:
+    probe = ["Rscript", "-e", libraries]
+    if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
         raise PeerAbsent(f"R with {', '.join(packages)} is not installed")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for table_name, table in tables.items():
-            table.to_csv(folder / f"{table_name}.csv", index=False)
-        (folder / "job.R").write_text(_R_WRAPPER.format(libraries=libraries, code=code))
-        finished = _rscript(["job.R"], folder)
+    script = _R_WRAPPER.format(libraries=libraries, code=code)
+    output, whole = run(["Rscript"], script, **tables)
+    return Timing(**json.loads(output.splitlines()[-1]), whole_seconds=whole)
+
+
+def time_job(
+    setup: str, call: str, save: str, file: pd.DataFrame, data: Any, *, memory: bool = True
+) -> Timing:
+    """Time a ``call`` on some ``data``, and then the whole job, as a user runs it.
+
+    There a fresh process runs the ``setup``, which imports the package and reads ``data.csv`` as
+    ``data``, makes the call, and runs ``save`` on what it ``found``.
+    """
+    names: dict[str, Any] = {}
+    exec("\n".join(line for line in setup.splitlines() if "data.csv" not in line), names)
+    names["data"] = data
+    timing = time_python(lambda: eval(call, names), memory=memory)
+    whole = run([sys.executable], f"{setup}\nfound = {call}\n{save}", data=file)[1]
+    return replace(timing, whole_seconds=whole)
+
+
+def run(program: list[str], script: str, **tables: pd.DataFrame) -> tuple[str, float]:
+    """Run a script beside some CSV files, and give its output and its processor time."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, table in tables.items():
+            table.to_csv(Path(folder, f"{name}.csv"), index=False)
+        Path(folder, "job").write_text(script)
+        before = sum(os.times()[2:4])
+        finished = subprocess.run([*program, "job"], cwd=folder, capture_output=True, text=True)
         if finished.returncode:
-            raise RuntimeError(f"R failed:\n{finished.stderr}")
-        return Timing(**json.loads((folder / "out.json").read_text()))
-
-
-def _rscript(arguments: list[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["Rscript", *arguments], cwd=folder, capture_output=True, text=True)
+            raise RuntimeError(f"{program[0]} failed:\n{finished.stderr}")
+        return finished.stdout, sum(os.times()[2:4]) - before

@@ -25,8 +25,13 @@ def with_ratios(table: pd.DataFrame) -> pd.DataFrame:
     """Say how many times faster the package is: by time, or by time for each effective draw."""
     cost = table["seconds"].astype(float) / table["effective_draws"].astype(float).fillna(1)
     is_ours = table["program"] == "companion"
-    ours = cost.where(is_ours).groupby([table["job"], table["size"]]).transform("first")
-    return table.assign(times_faster=(cost / ours).mask(is_ours))
+
+    def ratios(values: pd.Series) -> pd.Series:
+        ours = values.where(is_ours).groupby([table["job"], table["size"]]).transform("first")
+        return (values / ours).mask(is_ours)
+
+    whole = ratios(table["whole_seconds"].astype(float))
+    return table.assign(times_faster=ratios(cost), whole_times_faster=whole)
 
 
 def measure(family: str) -> pd.DataFrame:

@@ -1,23 +1,20 @@
 """Medians, a regression, replicate weights, pooled tables and released weights, beside peers.
 
-The people are real tax units, sampled by state. The last job is timed as a user runs it: a fresh
-process imports the package, reads the file, makes three tables and saves them.
+The people are real tax units, sampled by state. Each job is timed twice: the call alone, and
+from the import to the saved table.
 """
 
 import importlib.util
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import companion as cp
-from benchmarks.timing import PeerAbsent, Row, Timing, time_python, time_r
+from benchmarks.timing import PeerAbsent, Row, Timing, time_job, time_r
 
 PEOPLE = {"small": 4_200, "usual": 42_000, "tenfold": 420_000}
 DESIGN = {"weights": "weight", "strata": "state"}
@@ -44,21 +41,39 @@ POOLED = f"""{{
 }}"""
 RELEASED = """calibrate(as.svrepdesign(plain(people), type = "subbootstrap", replicates = {count},
   mse = TRUE), ~ 0 + state + filing_status, read.csv("known.csv")$count, compress = FALSE)"""
-WHOLE_JOB = f"""
+
+SETUP = f"""
 import pandas as pd
 import companion as cp
-design = cp.Design(pd.read_csv("people.csv"), weights="weight", strata="state")
-design.mean("wages", by=["state", "filing_status"]).to_csv("means.csv")
-design.quantile("pay", by="state").to_csv("medians.csv")
-design.regress({FORMULA!r}, family="binomial").to_csv("fit.csv")
+data = pd.read_csv("data.csv")
+DESIGN, FORMULA, REPLICATES = {DESIGN!r}, {FORMULA!r}, {REPLICATES!r}
 """
-WHOLE_JOB_IN_R = f"""
-suppressMessages(library(survey))
-{READ}
-write.csv(svyby(~wages, ~state + filing_status, plain(people), svymean), "means.csv")
-write.csv({MEDIANS}, "medians.csv")
-write.csv(summary({LOGISTIC})$coefficients, "fit.csv")
+OURS = {
+    "medians": "cp.Design(data, **DESIGN).quantile('pay', by='state')",
+    "logistic": "cp.Design(data, **DESIGN).regress(FORMULA, family='binomial')",
+    "replicated": """cp.Design(data, weights="weight", replicates=REPLICATES,
+        replicate_scale=1 / 80).mean("wages", by="state")""",
+    "pooled": """[(design := cp.ImputedDesign(data, **DESIGN)).mean("wages", by="state"),
+        design.mean("food_assistance", by="filing_status"),
+        design.regress(FORMULA, family="binomial")]""",
+    "released": """cp.calibrate(cp.Design(data, **DESIGN),
+        known={known!r}).release_weights(200, rng=1)""",
+}
+SAVE = "(pd.concat(found) if isinstance(found, list) else found).to_csv('table.csv')"
+
+SVY_SETUP = """
+import polars, svy
+data = polars.read_csv("data.csv", infer_schema_length=None)
+plain = svy.Design(wgt="weight", stratum="state")
+bootstrap = svy.RepWeights(method="bootstrap", prefix="replicate_", n_reps=80)
 """
+SVY = {
+    "medians": "svy.Sample(data, plain).estimation.median('pay', by='state')",
+    "logistic": """svy.Sample(data, plain).glm.fit("food_assistance", family="binomial",
+        x=["age", "children", svy.Cat("filing_status", ref="head of household")])""",
+    "replicated": """svy.Sample(data, svy.Design(wgt="weight", rep_wgts=bootstrap)
+        ).estimation.mean("wages", by="state", method="replication")""",
+}
 
 
 def sample_of(people: int) -> pd.DataFrame:
@@ -71,60 +86,45 @@ def sample_of(people: int) -> pd.DataFrame:
     )
 
 
-def both(*tables: pd.DataFrame) -> np.ndarray:
-    return np.concatenate([x[name] for x in tables for name in ("estimate", "standard_error")])
+def figures(found: Any) -> np.ndarray:
+    """List the estimates and standard errors, or the weights, as the peers do."""
+    tables = found if isinstance(found, list) else [found]
+    names = ["weight"] if "weight" in tables[0] else ["estimate", "standard_error"]
+    return np.concatenate([table[name] for table in tables for name in names])
 
 
 def rows(size: str) -> Iterator[Row]:
     sample, share = sample_of(PEOPLE[size]), SHARE_AT_TENFOLD if size == "tenfold" else 1
     file = sample.join(cp.Design(sample, **DESIGN).release_weights(80, rng=1)[REPLICATES])
-    replicated = {"weights": "weight", "replicates": REPLICATES, "replicate_scale": 1 / 80}
-    yield from compare(
-        "Medians by state",
-        size,
-        lambda: both(cp.Design(sample, **DESIGN).quantile("pay", by="state")),
-        survey=lambda: in_r(MEDIANS, people=sample),
-        svy=lambda: in_svy(sample, lambda x: x.estimation.median("pay", by="state")),
-    )
-    yield from compare(
-        "Logistic regression",
-        size,
-        lambda: both(cp.Design(sample, **DESIGN).regress(FORMULA, family="binomial")),
-        survey=lambda: in_r(LOGISTIC, people=sample),
-        svy=lambda: in_svy(sample, _svy_logistic),
-    )
-    yield from compare(
-        "Table from 80 replicates",
-        size,
-        lambda: both(cp.Design(file, **replicated).mean("wages", by="state")),
-        survey=lambda: in_r(REPLICATED, people=file),
-        svy=lambda: in_svy(
-            file, lambda x: x.estimation.mean("wages", by="state", method="replication")
-        ),
-    )
+    for job, key, code, data in [
+        ("Medians by state", "medians", MEDIANS, sample),
+        ("Logistic regression", "logistic", LOGISTIC, sample),
+        ("Table from 80 replicates", "replicated", REPLICATED, file),
+    ]:
+        own = time_job(SETUP, OURS[key], SAVE, data, data)
+        peers = {"survey": partial(in_r, code, people=data), "svy": partial(in_svy, SVY[key], data)}
+        yield from compare(job, size, own, 1, **peers)
     yield from _pooled_rows(size, sample, share)
     yield from _released_rows(size, sample, share)
-    yield from _whole_job_rows(size, sample)
 
 
 def compare(
-    job: str, size: str, ours: Callable[[], Any], share: float = 1, **peers: Callable[[], Timing]
+    job: str, size: str, own: Timing, share: float, **peers: Callable[[], Timing]
 ) -> Iterator[Row]:
-    """Time the package and each peer, which may do only a share of the job."""
-    own = time_python(ours)
-    yield Row(job, size, "companion", own.seconds, own.peak_mb)
+    """Set the package's timing beside each peer's, which may do only a share of the job."""
+    yield Row(job, size, "companion", own.seconds, own.peak_mb, whole_seconds=own.whole_seconds)
     for program, peer in peers.items():
         try:
-            theirs = peer()
+            theirs = peer().scaled(share)
         except PeerAbsent as reason:
             yield Row(job, size, program, note=f"skipped: {reason}")
             continue
-        found = np.ravel(theirs.answer)
-        agrees = (
-            bool(np.allclose(found, own.answer[: len(found)], rtol=1e-4)) if share == 1 else None
-        )
-        note = "" if share == 1 else f"scaled up from {share:.0%} of the job"
-        yield Row(job, size, program, theirs.seconds / share, agrees=agrees, note=note)
+        row = Row(job, size, program, theirs.seconds, whole_seconds=theirs.whole_seconds)
+        if share < 1:
+            yield replace(row, note=f"scaled up from {share:.0%} of the job")
+        else:
+            found = np.ravel(theirs.answer)
+            yield replace(row, agrees=np.allclose(found, figures(own.answer)[: len(found)], 1e-4))
 
 
 def in_r(call: str, answer: str = "both(found)", **tables: pd.DataFrame) -> Timing:
@@ -132,33 +132,17 @@ def in_r(call: str, answer: str = "both(found)", **tables: pd.DataFrame) -> Timi
     return time_r(code, packages=["survey", "mitools"], **tables)
 
 
-def in_svy(sample: pd.DataFrame, ask: Callable[[Any], Any]) -> Timing:
+def in_svy(call: str, sample: pd.DataFrame) -> Timing:
     """Only the estimates are compared, since svy has its own rules for a quantile's error."""
     if not importlib.util.find_spec("svy"):
         raise PeerAbsent("svy is not installed")
     import polars
-    import svy
 
     data = polars.DataFrame({name: column.to_numpy() for name, column in sample.items()})
-    options: dict[str, Any] = {"stratum": "state"}
-    if REPLICATES[0] in sample:
-        options = {"rep_wgts": svy.RepWeights(method="bootstrap", prefix="replicate_", n_reps=80)}
-
-    def job() -> list[float]:
-        found = ask(svy.Sample(data, svy.Design(wgt="weight", **options)))
-        if isinstance(found, list):
-            return found
-        return [x.est for x in sorted(found.estimates, key=lambda cell: cell.by_level[0])]
-
-    job()
-    return time_python(job, memory=False)
-
-
-def _svy_logistic(sample: Any) -> list[float]:
-    import svy
-
-    terms = ["age", "children", svy.Cat("filing_status", ref="head of household")]
-    return [x.est for x in sample.glm.fit("food_assistance", x=terms, family="binomial").coefs]
+    timing = time_job(SVY_SETUP, call, "found.to_polars().write_csv('table.csv')", sample, data)
+    found = timing.answer
+    cells = getattr(found, "coefs", None) or sorted(found.estimates, key=lambda x: x.by_level[0])
+    return replace(timing, answer=[cell.est for cell in cells])
 
 
 def _pooled_rows(size: str, sample: pd.DataFrame, share: float) -> Iterator[Row]:
@@ -167,54 +151,19 @@ def _pooled_rows(size: str, sample: pd.DataFrame, share: float) -> Iterator[Row]
     data[items] = data[items].mask(rng.random((len(data), 2)) < 0.2)
     others = ["state", "age", "children", "filing_status"]
     imputed = cp.impute(data, predictors=others, weights="weight", m=IMPUTATIONS, rng=1)
-
-    def ours() -> np.ndarray:
-        design = cp.ImputedDesign(imputed, **DESIGN)
-        return both(
-            design.mean("wages", by="state"),
-            design.mean("food_assistance", by="filing_status"),
-            design.regress(FORMULA, family="binomial"),
-        )
-
-    sets = [x.assign(imputation=k) for k, x in enumerate(imputed) if k < share * IMPUTATIONS]
+    long = imputed.to_long()
+    own = time_job(SETUP, OURS["pooled"], SAVE, long, imputed)
     answer = "unlist(lapply(found, function(x) unname(c(coef(x), sqrt(diag(vcov(x)))))))"
-    job = "Pooled tables and a regression"
-    yield from compare(
-        job, size, ours, share, survey=lambda: in_r(POOLED, answer, people=pd.concat(sets))
-    )
+    survey = partial(in_r, POOLED, answer, people=long[long["imputation"] <= share * IMPUTATIONS])
+    yield from compare("Pooled tables and a regression", size, own, share, survey=survey)
 
 
 def _released_rows(size: str, sample: pd.DataFrame, share: float) -> Iterator[Row]:
-    known = {x: sample.groupby(x).size() * 25 for x in ("state", "filing_status")}
-    counts = pd.DataFrame({"count": [*known["state"], *known["filing_status"].iloc[1:]]})
-
-    def ours() -> np.ndarray:
-        calibrated = cp.calibrate(cp.Design(sample, **DESIGN), known=known)
-        return calibrated.release_weights(200, rng=1)["weight"].to_numpy()
-
-    def survey() -> Timing:
-        call = RELEASED.format(count=round(200 * share))
-        return in_r(call, 'unname(weights(found, "sampling"))', people=sample, known=counts)
-
-    yield from compare("200 released weights", size, ours, share, survey=survey)
-
-
-def _whole_job_rows(size: str, sample: pd.DataFrame) -> Iterator[Row]:
-    commands = {"companion": [sys.executable, "-c", WHOLE_JOB], "survey": ["Rscript", "job.R"]}
-    with tempfile.TemporaryDirectory() as folder:
-        sample.to_csv(Path(folder, "people.csv"), index=False)
-        Path(folder, "job.R").write_text(WHOLE_JOB_IN_R)
-        for program, command in commands.items():
-            job, before = "Three tables, from import to file", _children_seconds()
-            try:
-                subprocess.run(command, cwd=folder, check=True, capture_output=True)
-            except (OSError, subprocess.CalledProcessError):
-                if program == "companion":
-                    raise
-                yield Row(job, size, program, note="skipped: R with survey is not installed")
-            else:
-                yield Row(job, size, program, _children_seconds() - before)
-
-
-def _children_seconds() -> float:
-    return os.times().children_user + os.times().children_system
+    known = {x: (sample.groupby(x).size() * 25).to_dict() for x in ("state", "filing_status")}
+    counts = [*known["state"].values(), *list(known["filing_status"].values())[1:]]
+    own = time_job(SETUP, OURS["released"].format(known=known), SAVE, sample, sample)
+    answer = """write.csv(weights(found, "analysis"), "table.csv")
+        unname(weights(found, "sampling"))"""
+    tables = {"people": sample, "known": pd.DataFrame({"count": counts})}
+    survey = partial(in_r, RELEASED.format(count=round(200 * share)), answer, **tables)
+    yield from compare("200 released weights", size, own, share, survey=survey)

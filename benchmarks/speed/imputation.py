@@ -1,8 +1,11 @@
-"""`impute` beside mice, miceforest, Amelia and norm.
+"""`impute` beside mice, miceforest, Amelia, norm and pan.
 
 Our times cover the whole call, from reading the frame to checking convergence and drawing twenty
 imputations. The peers have no survey effects and no such check. A slow peer runs a few sweeps or
 imputations, and its time is scaled to twenty imputations at its default settings; its note says so.
+pan mixes so slowly that it is compared by effective draws a second, from a run short enough to
+finish. That overstates a slow chain's effective size, which favours it. Our whole job ends with a
+saved table of every survey's means and their intervals, and a peer's with one set of means.
 
 The questionnaires are the election studies. Set NYT_POLLS to the path of the New York Times and
 Siena College polls of 2018 (respondents.csv.gz) to add those. norm is not in Debian: install
@@ -12,20 +15,21 @@ an environment of their own, and set MICEFOREST_PYTHON to its interpreter.
 
 import json
 import os
-import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from arviz_stats.base import array_stats
 
 import companion as cp
-from benchmarks.timing import PeerAbsent, Row, Timing, time_python, time_r
+from benchmarks.timing import PeerAbsent, Row, Timing, run, time_job, time_r
 
 PEOPLE_IN_A_POLL = {"small": 140, "usual": 1_400, "tenfold": 14_000}
 PEOPLE_IN_ONE_SURVEY = {"small": 500, "usual": 2_000, "tenfold": 20_000}
 PEER_IMPUTATIONS = {"small": 5, "usual": 3, "tenfold": 1}
+PAN_DRAWS = {"small": 3_000, "usual": 3_000, "tenfold": 900}
 NYT_ITEMS = [
     *("female", "cell_phone", "file_party", "turnout_class", "age", "educ", "race", "partyid"),
     *("likely", "vote", "approve", "genballot", "hdem_fav", "hrep_fav", "appkav"),
@@ -45,6 +49,12 @@ _AMELIA = """
 y <- read.csv("answers.csv"); set.seed(1)
 unname(rowMeans(sapply(timed(amelia(y, m = COUNT, p2s = 0))$imputations, colMeans)))
 """
+_PAN = """
+y <- as.matrix(read.csv("answers.csv")); polls <- read.csv("polls.csv"); q <- ncol(y)
+prior <- list(a = q, Binv = diag(q), c = q, Dinv = diag(q) / 100)
+x <- cbind(1, polls$day)
+timed(pan(y, polls$poll, x, xcol = 1:2, zcol = 1, prior, seed = 1, iter = COUNT))$beta[2, , ]
+"""
 # The set-up is timed apart, so that only the sweeps are scaled.
 _MICE = """
 y <- read.csv("answers.csv", colClasses = "factor", na.strings = "")
@@ -53,9 +63,10 @@ done <- complete(timed(mice.mids(start, maxit = COUNT, printFlag = FALSE)))
 unname(sapply(done, function(x) max(table(x)) / length(x)))
 """
 _MICEFOREST = """
-import json, sys, time
+import json, time
 import miceforest, pandas
-kernel = miceforest.ImputationKernel(pandas.read_csv(sys.stdin, dtype="category"), random_state=1)
+answers = pandas.read_csv("answers.csv", dtype="category")
+kernel = miceforest.ImputationKernel(answers, random_state=1)
 start = time.process_time()
 kernel.mice(1, num_threads=1)
 seconds = time.process_time() - start
@@ -95,8 +106,8 @@ def _questionnaire(
     default = [("mice", "NULL", 1)] if len(answers) <= PEOPLE_IN_ONE_SURVEY["tenfold"] else []
     for program, method, sweeps in [*default, ("mice, pmm", '"pmm"', 2)]:
         code = _MICE.replace("METHOD", method).replace("COUNT", str(sweeps))
-        run = partial(time_r, code, packages=["mice"], answers=answers)
-        yield _peer(ours, program, run, agrees, sweeps, 100, "sweeps")
+        call = partial(time_r, code, packages=["mice"], answers=answers)
+        yield _peer(ours, program, call, agrees, sweeps, 100, "sweeps")
     # miceforest has no default number of sweeps, and its guide uses two.
     yield _peer(ours, "miceforest", partial(_miceforest, answers), agrees, 1, 40, "sweeps")
 
@@ -120,41 +131,71 @@ def _amounts(size: str) -> Iterator[Row]:
         def agrees(answer: list[float], means: pd.Series = means) -> bool:
             return bool(((means - answer) / amounts.std()).abs().max() < 0.1)
 
+        code = _AMELIA.replace("COUNT", str(count))
+        call = partial(time_r, code, packages=["Amelia"], answers=answers)
+        yield _peer(ours, "Amelia", call, agrees, count, 20, "imputations")
         if model == "normal":
-            run = partial(time_r, _NORM, packages=["norm"], answers=answers)
-            yield _peer(ours, "norm", run, agrees, 20, 20, "imputations")
-        else:
-            code = _AMELIA.replace("COUNT", str(count))
-            run = partial(time_r, code, packages=["Amelia"], answers=answers)
-            yield _peer(ours, "Amelia", run, agrees, count, 20, "imputations")
+            call = partial(time_r, _NORM, packages=["norm"], answers=answers)
+            yield _peer(ours, "norm", call, agrees, 20, 20, "imputations")
+            yield from _slopes(ours, timing.answer, data)
+
+
+def _slopes(ours: Row, imputed: cp.Imputations, data: pd.DataFrame) -> Iterator[Row]:
+    slopes, answers = (
+        imputed.parameters["beta"].xs("day", axis=1, level="term"),
+        data[imputed.items],
+    )
+    row = Row("Survey-level slopes of 51 polls", ours.size, "pan")
+    yield replace(row, program="companion", seconds=ours.seconds, effective_draws=_ess(slopes, 4))
+    code = _PAN.replace("COUNT", str(PAN_DRAWS[ours.size]))
+    tables = {"answers": (answers - answers.mean()) / answers.std(), "polls": data[["poll", "day"]]}
+    try:
+        timing = time_r(code, packages=["pan"], **tables)
+    except PeerAbsent as reason:
+        yield replace(row, note=f"skipped: {reason}")
+        return
+    draws = pd.DataFrame(timing.answer, index=imputed.items).T * answers.std()
+    draws = draws.iloc[len(draws) // 6 :]  # the share that `impute` spends on warming up
+    agrees = bool(((draws.mean() - slopes.mean()) / slopes.std()).abs().median() < 2)
+    yield replace(row, seconds=timing.seconds, effective_draws=_ess(draws, 1), agrees=agrees)
+
+
+def _ess(draws: pd.DataFrame, chains: int) -> float:
+    """Count no draw as more than one, though chains that lean away from the last can score more."""
+    sizes = array_stats.ess(draws.to_numpy().T.reshape(draws.shape[1], chains, -1))
+    return min(float(np.median(sizes)), len(draws))
 
 
 def _ours(name: str, size: str, data: pd.DataFrame, **options) -> tuple[Row, Timing]:
-    timing = time_python(lambda: cp.impute(data, rng=1, **options), memory=size != "tenfold")
-    job = f"Twenty imputations of {name}"
-    return Row(job, size, "companion", timing.seconds, timing.peak_mb), timing
+    labelled = dict.fromkeys(data.select_dtypes("category"), "category")
+    setup = f"import pandas, companion\ndata = pandas.read_csv('data.csv', dtype={labelled!r})"
+    call, save = (
+        f"companion.impute(data, rng=1, **{options!r})",
+        "found.means().to_csv('table.csv')",
+    )
+    timing = time_job(setup, call, save, data, data, memory=size != "tenfold")
+    row = Row(f"Twenty imputations of {name}", size, "companion", timing.seconds, timing.peak_mb)
+    return replace(row, whole_seconds=timing.whole_seconds), timing
 
 
 def _peer(
-    ours: Row, program: str, run: Callable, agrees: Callable, done: int, due: int, unit: str
+    ours: Row, program: str, call: Callable, agrees: Callable, done: int, due: int, unit: str
 ) -> Row:
     row = Row(ours.job, ours.size, program)
     try:
-        timing = run()
+        timing = call().scaled(done / due)
     except PeerAbsent as reason:
         return replace(row, note=f"skipped: {reason}")
     note = f"scaled from {done} of {due} {unit}" if done < due else ""
-    seconds = timing.seconds * due / done
-    return replace(row, seconds=seconds, agrees=agrees(timing.answer), note=note)
+    row = replace(row, seconds=timing.seconds, whole_seconds=timing.whole_seconds)
+    return replace(row, agrees=agrees(timing.answer), note=note)
 
 
 def _miceforest(answers: pd.DataFrame) -> Timing:
     if not (python := os.environ.get("MICEFOREST_PYTHON")):
         raise PeerAbsent("MICEFOREST_PYTHON is not set")
-    table = answers.to_csv(index=False)
-    finished = subprocess.run(
-        [python, "-c", _MICEFOREST], input=table, capture_output=True, text=True
-    )
-    if finished.returncode:
-        raise PeerAbsent(f"it stopped with {finished.stderr.splitlines()[-1]}")
-    return Timing(**json.loads(finished.stdout.splitlines()[-1]))
+    try:
+        output, whole = run([python], _MICEFOREST, answers=answers)
+    except RuntimeError as error:
+        raise PeerAbsent(f"it stopped with {str(error).splitlines()[-1]}") from error
+    return Timing(**json.loads(output.splitlines()[-1]), whole_seconds=whole)

@@ -79,12 +79,13 @@ class Factor:
 
     def holds_whole(self, groups: Integers, rows: Booleans) -> Booleans:
         """Mark the labels that divide none of the groups, among some rows."""
-        codes, groups = self.codes[rows], groups[rows]
-        example = np.zeros(groups.max() + 1, codes.dtype)
+        codes, groups = (x if rows.all() else x[rows] for x in (self.codes, groups))
+        example, divided = np.zeros(groups.max() + 1, codes.dtype), np.zeros(groups.max() + 1, bool)
         example[groups] = codes
-        divided = np.bincount(groups, codes != example[groups]) > 0
-        whole = np.bincount(codes + 1, divided[groups], len(self.levels) + 1)[1:] == 0
-        return np.append(whole, np.ones(int(self.margin), bool))
+        divided[groups.compress(codes != example.take(groups))] = True
+        whole = np.ones(len(self.levels) + 1, bool)
+        whole[codes.compress(divided.take(groups))] = False  # the code -1 has the last place
+        return np.append(whole[:-1], np.ones(int(self.margin), bool))
 
     def merges(self, groups: Integers) -> bool:
         """Say whether it only puts whole groups together, as regions do states."""
