@@ -156,7 +156,9 @@ def test_an_interval_moves_little_when_one_small_value_is_added(kind):
         table = design.assign(y=f"{extra}(hours >= {order[cases - 1]})").total("y")
         assert table["cases"].item() == cases
         widths.append(table[["low", "high"]].to_numpy()[0] / table["standard_error"].item())
-    assert abs(np.diff(np.reshape(widths, (5, 3, 2)), axis=1)).max() < 0.1
+    # The caution fades over at least twenty cases, so one case takes about a twentieth of it.
+    steps = abs(np.diff(np.reshape(widths, (5, 3, 2)), axis=1))
+    assert steps.max() < np.ptp(widths, axis=0).max() / 10
 
 
 @pytest.mark.skipif(pd.__version__ < "3", reason="older pandas cannot share columns safely")

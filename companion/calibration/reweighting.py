@@ -42,8 +42,14 @@ def ordered_inverse(matrix: Floats) -> tuple[Floats, Booleans]:
     root = ordered_root(matrix)
     kept = np.diag(root) > 0
     inverse, block = np.zeros_like(matrix), np.ix_(kept, kept)
-    if kept.any():
-        inverse[block] = linalg.cho_solve((root[block], True), np.eye(kept.sum()))
+    if not kept.any():
+        return inverse, kept
+    whitener = lapack.dtrtri(root[block], lower=True)[0]
+    # Columns that nearly determine each other magnify the rounding error in later ones.
+    if (noise := whitener**2 @ np.diag(matrix)[kept] > 100 / ROUNDING).any():
+        others = np.arange(len(kept)) != np.flatnonzero(kept)[noise.argmax()]
+        return ordered_inverse(matrix * np.outer(others, others))
+    inverse[block] = whitener.T @ whitener
     return inverse, kept
 
 

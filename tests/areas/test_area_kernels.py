@@ -97,7 +97,10 @@ def test_the_binomial_sampler_matches_importance_sampling_from_its_prior(domain,
     assert np.abs((pooled(draws["means"]).mean(axis=0) - mean) / sd).max() < 0.06
     levels = draws["sds"].shape[-1]
     expected = sds[-levels:, :, 0] @ weights
-    np.testing.assert_allclose(pooled(draws["sds"]).mean(axis=0), expected, atol=0.03)
+    by_chain = draws["sds"][:, 50:].mean(axis=1)
+    importance = (sds[-levels:, :, 0] - expected[:, None]) ** 2 @ weights**2
+    error = np.sqrt(importance + stats.sem(by_chain) ** 2)
+    assert (abs(by_chain.mean(axis=0) - expected) < 4 * error).all()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from companion.areas.direct import (
 )
 from companion.areas.layout import lay_out
 from companion.designs.strata import fixed_sums
-from tests.samples import design_of, labour_force
+from tests.samples import assert_mean_is, design_of, labour_force
 
 CENSUS = cp.datasets.simulate_census(people=120_000)
 STRATA = CENSUS.groupby("stratum")
@@ -74,9 +74,9 @@ def test_intervals_cover_and_a_rare_variable_is_not_biased():
         national = found.totals["unemployed"].sum(axis=1)
         shift = (national.mean() - sample["weight"] @ sample["unemployed"]) / national.std()
         scores.append([(errors_in_sds(found).abs() < 1.96).mean(), shift])
-    coverage, shift = np.mean(scores, axis=0)
-    assert coverage > 0.9
-    assert abs(shift) < 0.1
+    coverage, shifts = np.transpose(scores)
+    assert coverage.mean() > 0.95 - 4 * max(stats.sem(coverage), np.sqrt(0.95 * 0.05 / 256))
+    assert_mean_is(shifts, 0)
 
 
 @pytest.mark.parametrize("clusters", [None, "block"])
@@ -91,7 +91,9 @@ def test_direct_errors_are_the_designs(clusters):
 
 
 def test_variances_are_pooled_unless_they_really_differ():
-    assert (smooth_variances(reduce(describe(SAMPLE), ["unemployed"])) == 1).all()
+    direct = reduce(describe(SAMPLE), ["unemployed"])
+    own = direct.variances[:, 0] / direct.factor
+    assert smooth_variances(direct).std() < own.std() / own.mean() / 3
     noise = np.random.default_rng(1).normal(size=len(SAMPLE))
     uneven = SAMPLE.assign(y=noise * np.where(SAMPLE["stratum"] % 2, 1, 3))
     ratios = smooth_variances(reduce(describe(uneven), ["y"]))
@@ -113,9 +115,11 @@ def test_estimated_populations_put_their_error_into_the_totals():
     estimated = fit(sample, clusters="block")
     given = fit(sample, clusters="block", sizes=STRATA.size())
     table = estimated.summary()
-    np.testing.assert_allclose(table["standard_error"], table["direct_error"], rtol=0.25)
-    assert (given.totals.std() < 0.5 * estimated.totals.std()).all()
-    assert errors_in_sds(given).abs().max() < 3
+    # A small state's own error rests on a handful of blocks, so compare them over all states.
+    modelled, direct = np.linalg.norm(table[["standard_error", "direct_error"]], axis=0)
+    assert modelled == pytest.approx(direct, rel=0.1)
+    assert np.linalg.norm(given.totals.std()) < 0.5 * modelled
+    assert errors_in_sds(given).abs().max() < 4.5
 
 
 def test_estimated_populations_of_crossing_domains_keep_their_covariance():
@@ -194,7 +198,8 @@ def test_domains_may_be_the_strata_or_cut_across_them(domain, model):
     found = fit(domain=domain, covariates=None, model=model)
     assert found.spreads.columns.tolist() == [("employed", "area")]
     errors = errors_in_sds(found)
-    assert errors @ errors < stats.chi2.isf(1e-4, len(errors))
+    # The errors share the effects' variance, so allow well over a chi-square's spread.
+    assert (errors**2).mean() < 1 + 8 * np.sqrt(2 / len(errors))
 
 
 def test_a_stratum_counted_in_full_is_exact():

@@ -64,7 +64,7 @@ def test_bounded_replicates_keep_their_bounds_and_their_totals():
         DESIGN,
         totals,
         domain="state",
-        known={"income": 1.01 * DESIGN.weights @ SAMPLE["income"]},
+        known={"income": 1.02 * DESIGN.weights @ SAMPLE["income"]},
         bounds=(0.85, 1.15),
     )
     factors = next(calibrated.replicate_weights()).div(DESIGN.weights, axis=0)

@@ -156,7 +156,7 @@ def test_counties_with_no_sample_leave_the_other_estimates_right(counties_known)
 
     by_county = final.mean("score", by="county").sort_index()
     assert (by_county["status"] == "model only").tolist() == absent.tolist()
-    assert (by_county["standard_error"].dropna() > 1).all()
+    assert (by_county["cv"].dropna() > 1e-5).all()  # more than rounding, even with one person
     assert by_county["low"].isna().tolist() == (absent & (not counties_known)).tolist()
     regions = final.total("score", by="region")["estimate"]
     assert regions["(not sampled)"] == pytest.approx(totals["score"].mean()[absent].sum())

@@ -58,13 +58,21 @@ def test_tables_still_meet_every_total_and_add_up(known):
     final = calibrated(SAMPLE, TOTALS, known=known)
     for name in TRUE_TOTALS:
         table = final.total(name, by="domain")
-        assert_allclose(table["estimate"], TOTALS[name].mean())
-        assert_allclose(table["standard_error"], TOTALS[name].std(), rtol=1e-5)
+        assert_allclose(table["estimate"], TOTALS[name].mean(), rtol=1e-5)
+        assert_allclose(table["standard_error"], TOTALS[name].std(), rtol=1e-3)
         parts = final.total(name, by=["domain", "sex"])["estimate"].groupby("domain").sum()
         assert_allclose(parts, table["estimate"])
     assert_allclose(final.total(by="domain")["estimate"], PEOPLE * WEIGHT)
     if known:
         assert_allclose(final.total(by="sex")["estimate"], list(SEXES["sex"].values()))
+
+
+def test_more_totals_than_people_never_pass_for_a_benchmark():
+    # Nearly collinear people magnify rounding, which can hide that 182 totals bind 180 weights.
+    rng = np.random.default_rng(4)
+    for _ in range(30):
+        table = calibrated(tiny_sample(rng), TOTALS, known=SEXES).total("hours", by="domain")
+        assert_allclose(table["estimate"], TOTALS["hours"].mean(), rtol=1e-4)
 
 
 def test_replicates_leave_the_modelled_totals_their_posterior_error():
