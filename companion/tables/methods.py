@@ -222,7 +222,8 @@ class Tables(ABC):
         Woodruff's interval puts limits on that share, and reads them off the distribution function.
         The standard error is the interval's width over twice Student's multiplier. This is the
         default of R's ``svyquantile``, but for values tied at the quantile: R then centres the
-        limits on the top of the heap, and so misses the values just below it.
+        limits on the top of the heap, and so misses the values just below it. The limits of a
+        difference combine those of its two sides, which may be lopsided.
 
         Parameters
         ----------

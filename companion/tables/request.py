@@ -118,7 +118,8 @@ class Table:
         return [side[kept] for side in sides]
 
     def _cells(self, estimator: Estimator, statistic: Statistic, sides: list[Integers]) -> Cells:
-        found = _difference([statistic.estimate(estimator, side, self.level) for side in sides])
+        each = [statistic.estimate(estimator, side, self.level) for side in sides]
+        found = _difference(each, estimator)
         kind = statistic.kind
         if self.minus:
             kind = "share difference" if kind == "share" else "difference"
@@ -192,16 +193,25 @@ def _filter(condition: Expression, estimator: Estimator, columns: Columns) -> Fa
     return Factor.keeping(rows_where(columns.frame, condition.evaluate(columns)))
 
 
-def _difference(sides: Sequence[Estimated]) -> Estimated:
+def _difference(sides: Sequence[Estimated], estimator: Estimator) -> Estimated:
     """Take the second half from the first. Four sides give a difference of differences."""
     if len(sides) == 1:
         return sides[0]
-    first, second = _difference(sides[: len(sides) // 2]), _difference(sides[len(sides) // 2 :])
-    return Estimated(
-        first.cells - second.cells,
-        first.support.weaker(second.support),
-        first.members.maximum(second.members),
-    )
+    half = len(sides) // 2
+    first, second = _difference(sides[:half], estimator), _difference(sides[half:], estimator)
+    gap, limits = first.cells - second.cells, None
+    if first.limits is not None and second.limits is not None:
+        # Lopsided limits, as a heaped median has, add up side by side (the MOVER method).
+        reach = np.hypot(
+            first.limits - first.cells.estimate, second.cells.estimate - second.limits[::-1]
+        )
+        apart = estimator.variance(first.cells) + estimator.variance(second.cells)
+        overlap = np.divide(
+            estimator.variance(gap), apart, out=np.ones_like(apart), where=apart > 0
+        )
+        limits = gap.estimate + [[-1], [1]] * reach * np.sqrt(overlap)
+    members = first.members.maximum(second.members)
+    return Estimated(gap, first.support.weaker(second.support), members, limits)
 
 
 def _effective_size(cells: Linearised, variance: Floats, people: Sparse, weights: Floats) -> Floats:

@@ -197,9 +197,11 @@ def test_unsampled_strata_and_a_whole_unsampled_state_are_predicted(model):
 def test_domains_may_be_the_strata_or_cut_across_them(domain, model):
     found = fit(domain=domain, covariates=None, model=model)
     assert found.spreads.columns.tolist() == [("employed", "area")]
-    errors = errors_in_sds(found)
-    # The errors share the effects' variance, so allow well over a chi-square's spread.
-    assert (errors**2).mean() < 1 + 8 * np.sqrt(2 / len(errors))
+    table = found.summary().loc["employed"]
+    truth = CENSUS.groupby(domain, observed=True)["employed"].sum()[table.index]
+    missed = ~truth.between(table["low"], table["high"])
+    assert missed.sum() <= stats.binom.isf(1e-4, len(table), 0.05)
+    assert (abs(table["estimate"] - truth) < 4.5 * table["direct_error"].max()).all()
 
 
 def test_a_stratum_counted_in_full_is_exact():

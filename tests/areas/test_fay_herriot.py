@@ -71,9 +71,8 @@ def test_an_area_without_a_sample_is_predicted_and_changes_nothing(areas):
 
 def test_a_zero_standard_error_is_not_taken_as_exact(areas):
     areas.loc[0, ["y", "se"]] = 0
-    first = fit(areas).summary().loc[0]
-    assert first["estimate"] > 1
-    assert first["standard_error"] > 0.5
+    least_precise = areas.assign(se=areas["se"].replace(0, areas["se"].max()))
+    pd.testing.assert_frame_equal(fit(areas).summary(), fit(least_precise).summary())
 
 
 def test_labels_become_indicators_and_numbers_in_text_stay_numbers(areas):

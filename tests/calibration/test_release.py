@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import companion as cp
 from tests.designs.test_design import village_design
@@ -26,7 +27,7 @@ def assert_same_errors(design, ask):
     assert_allclose(
         theirs["standard_error"],
         ours["standard_error"],
-        rtol=4 * SIMULATION_ERROR,
+        rtol=stats.norm.isf(1e-4 / 2 / len(ours)) * SIMULATION_ERROR,  # over all the cells
         atol=1e-6,
     )
     return ours

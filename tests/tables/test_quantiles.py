@@ -56,11 +56,11 @@ def test_whole_weights_act_as_repeated_rows(seed, q):
     assert_allclose(table["estimate"], repeated.agg(np.quantile, q, method="inverted_cdf"))
 
 
-@pytest.mark.parametrize("heap", [0.001, 0.25])
-def test_medians_and_their_gaps_cover_even_where_values_are_heaped(heap):
+@pytest.mark.parametrize(("heap", "people"), [(0.001, 200), (0.25, 200), (0.25, 800)])
+def test_medians_and_their_gaps_cover_even_where_values_are_heaped(heap, people):
     # Each of 2,000 cells is a replication. The true median lies just below the edge of a heap.
     rng, cells = np.random.default_rng(1), 2000
-    y = np.ceil((rng.normal(size=cells * 200) - 0.02) / heap) * heap
+    y = np.ceil((rng.normal(size=cells * people) - 0.02) / heap) * heap
     sample = pd.DataFrame(
         {"cell": np.arange(len(y)) % cells, "side": np.arange(len(y)) < len(y) / 2}
     )
@@ -69,10 +69,7 @@ def test_medians_and_their_gaps_cover_even_where_values_are_heaped(heap):
     covered = ((table["low"] <= truth + 1e-9) & (truth - 1e-9 <= table["high"])).mean()
     assert 0.95 - error < covered < (0.95 + error if heap < 0.01 else 1)
     gaps = design.quantile("y", by=["cell", "side"], minus={"side": False})
-    # A gap between heaped medians moves in whole steps: 10,000 cells gave 93.6%.
-    rate = 0.95 if heap < 0.01 else 0.936
-    covered = ((gaps["low"] <= 0) & (gaps["high"] >= 0)).mean()
-    assert covered > rate - 4 * simulation_error(rate, cells)
+    assert ((gaps["low"] <= 0) & (gaps["high"] >= 0)).mean() > 0.95 - error
 
 
 def test_a_cell_too_small_for_a_limit_shows_no_false_precision():
