@@ -11,7 +11,7 @@ from companion.areas.layout import lay_out
 CENSUS = cp.datasets.simulate_census(people=60_000)
 CENSUS["old"] = pd.cut(CENSUS["age"], [0, 25, 55, 65, 99], labels=False)
 RECORDS = CENSUS.groupby("stratum")[["past_employment"]].first()
-KNOWN = {("state", "old"): CENSUS.groupby(["state", "old"]).size()}
+KNOWN = {("state", "old"): CENSUS.groupby(["state", "old"], observed=True).size()}
 TRUTH = CENSUS.groupby("state")["employed"].sum()
 
 

@@ -199,7 +199,7 @@ def test_logistic_fits_against_mice_and_mitools(df, expected):
     # fits <- lapply(sets, \(d) glm(z ~ x, binomial, d)); mice::pool(fits); mitools::MIcombine(fits)
     fits = (smf.logit("z ~ x", frame).fit(disp=0) for frame in completed_sets())
     found = cp.pool(fits, df=df).to_frame().loc["x", ["estimate", "standard_error", "df"]]
-    assert_allclose(found, [0.8000181551278, 0.603161703081, expected], rtol=1e-6)
+    assert_allclose(found.tolist(), [0.8000181551278, 0.603161703081, expected], rtol=1e-6)
 
 
 def test_fits_of_other_shapes():
