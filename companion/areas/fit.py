@@ -51,12 +51,13 @@ def fit_areas(
     effect; so too if the domains cut across the strata, and the areas are then the domains.
 
     The ``"normal"`` model takes the variables jointly, with correlated effects and sampling errors.
-    It smooths the sampling variances, so an area whose sample shows no variation is not taken to
-    be exact. Its coefficients have flat priors, and its effects' covariances heavy-tailed ones at a
-    fifth of the standard deviation between people. The ``"binomial"`` model suits rare 0/1
-    variables. It takes each alone, on the logit scale, with the design's effective sample sizes.
-    Its priors are normal with scale 5 for the coefficients of the standardised covariates, and
-    half-normal with scale 1 for the effects' standard deviations.
+    It smooths the sampling variances, so an area whose sample shows no variation is not taken to be
+    exact. Its coefficients have flat priors, and its effects' covariances heavy-tailed ones, whose
+    scale is 0.03 standard deviations between people, times the cube root of the number of areas or
+    domains. The ``"binomial"`` model suits rare 0/1 variables. It takes each alone, on the logit
+    scale, with the design's effective sample sizes. Its priors are normal with scale 5 for the
+    coefficients of the standardised covariates, and half-normal with scale 1 for the effects'
+    standard deviations.
 
     Eight to sixteen chains run until every total has an R-hat below 1.01 and an effective sample
     size of 400, or raise `ConvergenceError` after 8,000 steps. The limits are 12 variables, and 200

@@ -13,8 +13,10 @@ from scipy import sparse
 from companion._core.arrays import Floats, Integers, indicators, sum_by
 from companion._core.chains import Draws
 
-# The prior's scale for an effect, in standard deviations between people. Its tails are heavy.
-_PRIOR_SCALE = 0.2
+# The prior's scale for an effect, in standard deviations between people, is this times the cube
+# root of the number of units: the finer a population is cut, the more its parts differ. It is 0.06
+# for eight states, and 0.19 for 250 districts. Its tails are heavy.
+_PRIOR_SCALE = 0.03
 _PRIOR_DF = 3
 
 
@@ -27,7 +29,7 @@ class Effect:
 
     def __init__(self, units: int, variables: int, chains: int, rng: np.random.Generator) -> None:
         self.rng = rng
-        self.prior_sd = _PRIOR_SCALE / np.sqrt(variables)
+        self.prior_sd = _PRIOR_SCALE * units ** (1 / 3) / np.sqrt(variables)
         self.loading = rng.normal(0, self.prior_sd, (chains, variables, variables))
         self.root = np.tile(np.eye(variables), (chains, 1, 1))
         self.scores = np.zeros((chains, variables, units))

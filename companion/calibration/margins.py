@@ -56,7 +56,7 @@ class Margin:
         """Turn a column for each cell into one for each constraint."""
         if self.shares is None:
             return sparse.csc_array(by_cell)
-        blocks = [np.eye(len(row)) - row for row in self.shares]
+        blocks = [sparse.coo_array(np.eye(len(row)) - row) for row in self.shares]
         return sparse.csc_array(by_cell) @ sparse.block_diag(blocks, format="csc")
 
     def shown(self, weights: Floats) -> Floats:

@@ -44,22 +44,22 @@ def test_the_marginals_are_the_dense_normal_ones(domain):
     np.testing.assert_allclose(found[1][0], np.diag(covariance))
 
 
-def prior_covariances(count, rng):
-    loading = rng.normal(0, 0.2 / np.sqrt(2), (count, 2, 2))
+def prior_covariances(units, count, rng):
+    loading = rng.normal(0, 0.03 * np.cbrt(units) / np.sqrt(2), (count, 2, 2))
     return loading @ stats.invwishart(4, 3 * np.eye(2)).rvs(count, rng) @ loading.mT
 
 
 @pytest.mark.parametrize("domain", [DOMAIN, None])
 def test_the_joint_sampler_matches_importance_sampling_from_its_prior(domain):
     rng = np.random.default_rng(2)
-    roots = rng.normal(0, 0.08, (7, 2, 2)) + 0.24 * np.eye(2)
+    roots = rng.normal(0, 0.02, (7, 2, 2)) + 0.06 * np.eye(2)
     errors = roots @ roots.mT
-    y = rng.normal(0, 0.32, (7, 2)) + 0.32 * DOMAIN[:, None] * [1, -1]
+    y = rng.normal(0, 0.08, (7, 2)) + 0.08 * DOMAIN[:, None] * [1, -1]
 
     sampling = np.einsum("hg,hij->higj", np.eye(7), errors).reshape(14, 14)
-    total = sampling + np.kron(np.eye(7), prior_covariances(45_000, rng))
+    total = sampling + np.kron(np.eye(7), prior_covariances(7, 45_000, rng))
     if domain is not None:
-        total += np.kron(TOGETHER, prior_covariances(45_000, rng))
+        total += np.kron(TOGETHER, prior_covariances(3, 45_000, rng))
     x, inverse = np.kron(X, np.eye(2)), np.linalg.inv(total)
     information = x.T @ inverse @ x
     projection = inverse - inverse @ x @ np.linalg.solve(information, x.T @ inverse)

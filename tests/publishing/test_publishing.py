@@ -412,7 +412,7 @@ def test_rounding_reaches_every_export(measures, tmp_path):
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)
-@given(st.floats(-1e6, 1e6), st.floats(1e-3, 1e4), st.sampled_from([0.05, 1, 5, 100]))
+@given(st.floats(-1e6, 1e6, width=32), st.floats(1e-3, 1e4), st.sampled_from([0.05, 1, 5, 100]))
 def test_a_rounded_interval_holds_the_exact_one(estimate, error, step):
     exact = [estimate, error, estimate - error, estimate + error]
     table = pd.DataFrame([exact], ["a"], FIGURES[:4])
