@@ -12,6 +12,8 @@ from scipy import optimize
 
 from companion._core.arrays import Floats
 
+_MOST_STARTS = 20
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -36,16 +38,20 @@ class Problem:
             excess = unit * (self.loads @ (1 / sizes) - 1)
             return -float((self.cost @ sizes + relative @ excess) / budget), -excess / budget
 
-        found = optimize.minimize(
-            negative_dual,
-            np.full(len(unit), 0.5),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=optimize.Bounds(1e-14, np.inf),
-            options={"ftol": 0, "gtol": 1e-12, "maxiter": 5000, "maxcor": 30},
-        )
-        # However close the optimiser came, this last stretch leaves no target unmet.
-        demand = found.x * unit @ self.loads
+        prices, options = np.full(len(unit), 0.5), {"ftol": 0, "gtol": 1e-12, "maxcor": 30}
+        # The optimiser can stall where strata reach their limits, and a fresh start frees it.
+        for _ in range(_MOST_STARTS):
+            found = optimize.minimize(
+                negative_dual, prices, jac=True, bounds=optimize.Bounds(1e-14), options=options
+            )
+            prices = found.x
+            sizes = self._stretched(prices * unit @ self.loads)
+            if self.cost @ sizes <= -found.fun * budget * (1 + 1e-7):  # no cost is below the dual
+                break
+        return sizes
+
+    def _stretched(self, demand: Floats) -> Floats:
+        """Scale the demand so that no target is unmet, however close the optimiser came."""
         factor = _least_factor(lambda f: (self.loads @ (1 / self._sizes(f * demand))).max(), ())
         return self._sizes(factor * demand)
 

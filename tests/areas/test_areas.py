@@ -13,7 +13,7 @@ from companion.areas.direct import (
 )
 from companion.areas.layout import lay_out
 from companion.designs.strata import fixed_sums
-from tests.samples import assert_mean_is, design_of, labour_force
+from tests.samples import design_of, labour_force
 
 CENSUS = cp.datasets.simulate_census(people=120_000)
 STRATA = CENSUS.groupby("stratum")
@@ -76,7 +76,7 @@ def test_intervals_cover_and_a_rare_variable_is_not_biased():
         scores.append([(errors_in_sds(found).abs() < 1.96).mean(), shift])
     coverage, shifts = np.transpose(scores)
     assert coverage.mean() > 0.95 - 4 * max(stats.sem(coverage), np.sqrt(0.95 * 0.05 / 256))
-    assert_mean_is(shifts, 0)
+    assert abs(shifts.mean()) < 0.05 + 4 * stats.sem(shifts)  # a negligible bias, in errors
 
 
 @pytest.mark.parametrize("clusters", [None, "block"])

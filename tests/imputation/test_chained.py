@@ -111,6 +111,14 @@ def test_a_poll_that_oversampled_a_group_and_did_not_ask_keeps_the_group_s_answe
     np.testing.assert_allclose(shares, [0.1, 0.9], atol=0.04)
 
 
+def test_a_list_of_amounts_is_kept_to_below_a_spike_at_its_top(rng):
+    x = rng.uniform(0, 30, 3000)
+    brackets = 2.25 * np.where(x + rng.normal(0, 3, 3000) > 24, 40, np.minimum(x, 20).astype(int))
+    frame = pd.DataFrame({"x": x, "y": np.where(x > 24, np.nan, brackets)})
+    imputed = cp.impute(frame, applies={"y": None}, rng=rng)
+    assert np.isin(imputed.values("y"), brackets).all()
+
+
 def test_imputed_values_are_of_the_kind_that_was_observed(rng):
     x = rng.normal(size=3000)
     brackets = np.arange(1, 25) * 2.25

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import optimize
 
@@ -55,6 +55,8 @@ def test_bethel_matches_a_general_optimiser_within_limits(seed):
 
 
 @given(st.integers(0, 10_000), st.floats(0.002, 0.5))
+@example(30, 0.002)  # nearly a census
+@example(18_000, 0.002)
 def test_both_methods_meet_every_target_and_bethel_costs_no_more(seed, cv):
     frame = summaries(seed)
     costs = []

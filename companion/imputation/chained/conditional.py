@@ -28,7 +28,7 @@ class Conditional:
         self._line = None
         if coding.has_amount:
             rows = rows[categories == len(coding.levels)]
-            self._donors = Donors(rows, item.answers[rows], limits(item))
+            self._donors = Donors(rows, item.answers, limits(item))
             self._line = Line(x, chosen, rows, self._donors.standardised)
             self._everyone = People(np.arange(len(x.survey)), x.survey)
         self._regressions = [own for own in (self._logits, self._line) if own]

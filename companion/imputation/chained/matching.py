@@ -14,8 +14,9 @@ _ANSWERS_FOR_EACH_VALUE = 10  # so many repeats mean that the questionnaire offe
 class Donors:
     """The people in some ``rows``, and the amounts that they gave, other than the spikes."""
 
-    def __init__(self, rows: Integers, amounts: Floats, limits: tuple[float, float]) -> None:
-        self._rows = rows
+    def __init__(self, rows: Integers, answers: Floats, limits: tuple[float, float]) -> None:
+        self._rows, amounts = rows, answers[rows]
+        self._range = np.nanmin(answers), np.nanmax(answers)  # which a spike may widen
         self._neighbours = min(max(math.isqrt(len(rows)) // 2, _FEWEST_NEIGHBOURS), len(rows))
         self._amounts, self._limits, self._unit = amounts, limits, amounts.std()
         self.standardised = (amounts - amounts.mean()) / self._unit
@@ -49,10 +50,10 @@ class Donors:
 
     def _like_answers(self, amounts: Floats, beyond: Booleans) -> Floats:
         """Round as the answers are, and leave their range only where the predictions do."""
-        low, high = self._values[[0, -1]]
+        low, high = self._range
         if self._decimals is not None:
             amounts = amounts.round(self._decimals)
-        within = amounts.clip(low, high)
+        within = amounts.clip(*self._values[[0, -1]])
         if self._is_list:
             within = self._values[np.searchsorted(self._midpoints, amounts)]
         illegal = (amounts < self._limits[0]) | (amounts > self._limits[1])
