@@ -131,6 +131,9 @@ def impute(
     Of the rarer items that three quarters of an item's respondents were not asked, only the four
     that were asked most often predict it. It still predicts all of them.
 
+    Where a survey did not ask a scale of about eight points, its imputed mean can vary a fifth too
+    little, since each point has a logit of its own. Short scales and amounts are not affected.
+
     The limits are 100 items, 500 levels an item, 50 million answers, 1,000 imputations and 250
     million imputed values. The chained model also refuses a job whose working arrays would pass 500
     million numbers, and the normal model one with over 500 predictors, counting each level, 20,000

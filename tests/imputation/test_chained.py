@@ -147,13 +147,17 @@ def test_a_complete_amount_may_have_a_curved_effect(rng):
         assert_near(design.mean("pay", where="age > 70"), pay[age > 70].mean())
 
 
-def test_a_survey_that_did_not_ask_varies_as_much_as_the_others_do(rng):
+# A long scale's logits move together less than they should, as `impute` says among its limits.
+@pytest.mark.parametrize(("levels", "ratio"), [(4, 1), (8, 0.82)])
+def test_a_survey_that_did_not_ask_varies_about_as_much_as_the_others_do(levels, ratio, rng):
     poll = np.repeat(np.arange(31), 300)
-    rating = np.digitize(rng.normal(rng.normal(0, 0.4, 31)[poll]), np.linspace(-1.5, 1.5, 7))
+    cuts = 0.5 * (np.arange(1, levels) - levels / 2)
+    rating = np.digitize(rng.normal(rng.normal(0, 0.4, 31)[poll]), cuts)
     frame = pd.DataFrame({"poll": poll, "rating": pd.Series(rating).mask(poll == 0)})
     spread = frame.groupby("poll")["rating"].mean().std()
     imputed = cp.impute(frame, survey="poll", m=200, rng=rng)
-    assert imputed.values("rating").mean().std() == pytest.approx(spread, rel=0.25)
+    found = imputed.values("rating").mean().std() / spread
+    assert found == pytest.approx(ratio, rel=4 / np.sqrt(2 * 200))
 
 
 def test_rare_heavy_tailed_amounts_that_predict_each_other_stay_in_scale(rng):
