@@ -66,7 +66,9 @@ def test_an_area_without_a_sample_is_predicted_and_changes_nothing(areas):
     assert table.loc["new", "estimate"] == pytest.approx(
         found.coefficients.mean() @ [1, 2], abs=0.05
     )
-    assert table["standard_error"].idxmax() == "new"
+    # Its variance is the regression's, plus that of an area's effect.
+    variance = (found.coefficients @ [1, 2]).var() + (found.spread**2).mean()
+    assert table.loc["new", "standard_error"] ** 2 == pytest.approx(variance, rel=0.1)
 
 
 def test_a_zero_standard_error_is_not_taken_as_exact(areas):

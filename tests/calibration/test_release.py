@@ -12,6 +12,7 @@ from tests.samples import MODELLED, assert_mean_is, labour_force, village_jackkn
 
 COUNT = 1000
 SIMULATION_ERROR = 1 / np.sqrt(2 * COUNT)
+SECOND_ORDER = 0.02  # by which a calibrated bootstrap of few clusters exceeds the linearised error
 
 
 def assert_same_errors(design, ask):
@@ -27,7 +28,7 @@ def assert_same_errors(design, ask):
     assert_allclose(
         theirs["standard_error"],
         ours["standard_error"],
-        rtol=stats.norm.isf(1e-4 / 2 / len(ours)) * SIMULATION_ERROR,  # over all the cells
+        rtol=stats.norm.isf(1e-4 / 2 / len(ours)) * SIMULATION_ERROR + SECOND_ORDER,
         atol=1e-6,
     )
     return ours
