@@ -39,8 +39,10 @@ def test_totals_and_means_have_the_same_interval_and_the_designs_direct_estimate
     frame = survey(np.random.default_rng(2), np.linspace(0.2, 0.5, 12))
     found = fit(frame, ["yes", "pay"])
     totals, means = found.summary(), found.area_summary()
-    figures = ["estimate", "low", "high", "direct", "direct_error"]
-    np.testing.assert_allclose(totals[figures], 150 * 40 * means[figures], rtol=1e-3)
+    figures, limits = ["estimate", "direct", "direct_error"], ["low", "high"]
+    np.testing.assert_allclose(totals[figures], 150 * 40 * means[figures])
+    # A count reads the n / (n - 1) in its variance as a slightly larger population.
+    np.testing.assert_allclose(totals[limits], 150 * 40 * means[limits], rtol=1 / 150)
     direct = cp.Design(frame, weights="weight", strata="area").total("pay", by="area")
     np.testing.assert_allclose(
         totals.loc["pay", ["direct", "direct_error"]], direct[["estimate", "standard_error"]]
