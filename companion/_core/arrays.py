@@ -35,11 +35,12 @@ def is_binary(values: Floats) -> Booleans:
     return np.asarray(((values == 0) | (values == 1)).all(axis=-1))
 
 
-def varying_groups(values: Floats | Integers, groups: Integers) -> Integers:
+def varying_groups(values: Floats | Integers | Booleans, groups: Integers) -> Integers:
     """List the groups whose values are not all the same."""
-    example = np.zeros(groups.max() + 1)
+    example, varies = np.zeros(groups.max() + 1, values.dtype), np.zeros(groups.max() + 1, bool)
     example[groups] = values
-    return np.flatnonzero(np.bincount(groups, values != example[groups]))
+    varies[groups.compress(values != example.take(groups))] = True
+    return np.flatnonzero(varies)
 
 
 def batches(rows: int, width: int) -> list[slice]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -79,10 +78,7 @@ class Constraints:
 
     @cached_property
     def sources(self) -> np.ndarray:
-        return self.for_each([margin.source for margin in self.margins])
-
-    def for_each(self, by_margin: list[Any]) -> np.ndarray:
-        return for_each(self.margins, by_margin)
+        return for_each(self.margins, [margin.source for margin in self.margins])
 
     @cached_property
     def index(self) -> pd.MultiIndex:

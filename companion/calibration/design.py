@@ -11,6 +11,7 @@ from companion._core import checks
 from companion._core.arrays import Floats
 from companion.calibration.constraints import Constraints
 from companion.calibration.estimator import CalibratedEstimator, ModelledEstimator
+from companion.calibration.margins import for_each
 from companion.calibration.propagation import Propagation
 from companion.calibration.reweighting import Adjustment
 from companion.designs.design import MOST_WEIGHTS, Design
@@ -72,7 +73,7 @@ class CalibratedDesign(Design):
             for x in constraints.margins
         ]
         self.propagation: Propagation = Propagation(
-            start, constraints, weights, constraints.for_each(given), independent
+            start, constraints, weights, for_each(constraints.margins, given), independent
         )
         if replicates := start.replicates:
             sums, direct = constraints.sources == "sum", replicates.totals(regression.y)

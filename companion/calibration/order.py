@@ -8,6 +8,7 @@ import numpy as np
 from companion._core import checks, intervals
 from companion._core.arrays import Booleans, Floats
 from companion.calibration.constraints import Constraints
+from companion.calibration.margins import for_each
 from companion.calibration.reweighting import Regression
 from companion.tables.estimator import Estimator
 
@@ -74,7 +75,7 @@ class _Correction:
     def beyond_sampling_error(self, df: int) -> bool:
         """Test each known total, each margin's sum, and the moves that they bring about."""
         constraints, estimator = self.constraints, self.estimator
-        margins = constraints.for_each(list(range(len(constraints.margins))))[self.known]
+        margins = for_each(constraints.margins, list(range(len(constraints.margins))))[self.known]
         sampled = np.diag(self._regression.gram) > 0
         combined = np.hstack([np.diag(sampled), margins[:, None] == np.unique(margins)])
         sizes = estimator.weights @ self._regression.y @ combined

@@ -23,7 +23,7 @@ from scipy import sparse, special
 from scipy.sparse.linalg import splu
 
 from companion._core import checks
-from companion._core.arrays import Booleans, Floats, Integers, indicators
+from companion._core.arrays import Booleans, Floats, Integers, indicators, varying_groups
 from companion._core.regressors import MOST_CODES
 
 if TYPE_CHECKING:
@@ -121,9 +121,7 @@ def _is_grouping(sets: "CompletedSets", name: str, items: list[str], strata: Seq
 
 def _fixes(codes: Integers, values: Integers | Booleans) -> bool:
     """Say whether people with the same code always have the same value."""
-    last = np.empty(codes.max() + 1, values.dtype)
-    last[codes] = values
-    return bool((last[codes] == values).all())
+    return not len(varying_groups(values, codes))
 
 
 def _may_be_codes(sets: "CompletedSets", name: str) -> bool:

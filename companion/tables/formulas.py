@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from companion._core import checks, regressors
 from companion._core.arrays import Booleans, Floats, Integers, batches, is_binary
@@ -28,8 +27,8 @@ class ModelMatrix:
     @cached_property
     def orthonormal(self) -> tuple[Floats, Floats]:
         """Give a basis in which a year and its square cost no digits, and the way back from it."""
-        parts = [_triangle(self.x[:, people].T) for people in batches(*self.x.T.shape)]
-        triangle = _triangle(np.vstack(parts))
+        parts = [np.linalg.qr(self.x[:, some].T, mode="r") for some in batches(*self.x.T.shape)]
+        triangle = np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
         if len(tied := regressors.collinear(triangle)):
             *others, last = (self.names[k] for k in tied)
             cause = f"follows from {checks.listed(others)}" if others else "is zero for everyone"
@@ -149,7 +148,3 @@ def _is_numeric(columns: Columns, name: str) -> bool:
         return True
     declared = isinstance(dtype, pd.CategoricalDtype)
     return not declared and regressors.holds_numbers(pd.Series(levels, name=name))
-
-
-def _triangle(matrix: Floats) -> Floats:
-    return linalg.qr(matrix, mode="raw", check_finite=False)[1]

@@ -80,9 +80,8 @@ class Factor:
     def holds_whole(self, groups: Integers, rows: Booleans) -> Booleans:
         """Mark the labels that divide none of the groups, among some rows."""
         codes, groups = (x if rows.all() else x[rows] for x in (self.codes, groups))
-        example, divided = np.zeros(groups.max() + 1, codes.dtype), np.zeros(groups.max() + 1, bool)
-        example[groups] = codes
-        divided[groups.compress(codes != example.take(groups))] = True
+        divided = np.zeros(groups.max() + 1, bool)
+        divided[varying_groups(codes, groups)] = True
         whole = np.ones(len(self.levels) + 1, bool)
         whole[codes.compress(divided.take(groups))] = False  # the code -1 has the last place
         return np.append(whole[:-1], np.ones(int(self.margin), bool))
