@@ -3,10 +3,11 @@
 import numpy as np
 
 from companion._core.arrays import Floats, Integers
+from companion.imputation.chained.blind import Blend
 from companion.imputation.chained.coding import FEWEST_IN_A_SPIKE, Coding
 from companion.imputation.chained.matching import Donors
-from companion.imputation.chained.multilevel import Blend
 from companion.imputation.chained.regressions import Line, Logits, People, Predictors
+from companion.imputation.chained.tree import discriminant_order
 from companion.imputation.items import Item
 
 
@@ -24,7 +25,12 @@ class Conditional:
         self._people = People(np.flatnonzero(item.wanted)[cells], x.survey)
         rows = np.flatnonzero(item.answered)
         categories = coding.categories(item.answers[rows])
-        self._logits = Logits(x, chosen, rows, categories) if coding.count > 1 else None
+        self._order = np.arange(coding.count)
+        if coding.count > 2:
+            terms = x.terms[0].take(rows, axis=0).compress(np.isin(x.groups, chosen), axis=1)
+            self._order = discriminant_order(categories, terms, x.survey[rows])
+        ranks = np.argsort(self._order).take(categories)
+        self._logits = Logits(x, chosen, rows, ranks) if coding.count > 1 else None
         self._line = None
         if coding.has_amount:
             rows = rows[categories == len(coding.levels)]
@@ -49,10 +55,10 @@ class Conditional:
             beyond = self._logits.passing(self._people)
             if tilts is not None:
                 shares = -np.diff(beyond, axis=1, prepend=1, append=0)
-                totals = np.cumsum(shares * np.exp(tilts - tilts.max())[:, None], axis=1)
+                totals = np.cumsum(shares * np.exp(tilts - tilts.max())[self._order, None], axis=1)
                 beyond = 1 - totals[:, :-1] / np.maximum(totals[:, -1:], np.finfo(float).tiny)
             categories = (beyond > rng.random(shape, np.float32)[:, :, None]).sum(2, np.int16)
-            values = np.append(self._coding.levels, np.nan).take(categories)
+            values = np.append(self._coding.levels, np.nan)[self._order].take(categories)
         if self._line:
             predictions = self._line.linear_predictor(self._everyone)[:, 0]
             for own, drawn in zip(predictions, values.swapaxes(0, 1), strict=True):

@@ -39,9 +39,13 @@ class Donors:
         keys = _bins(own).take(sample)
         # In order of their bins, a person's donors are those of their own bin, or the nearest few.
         sizes = np.bincount(keys, minlength=_BINS)
-        widths = np.maximum(sizes, self._neighbours)
-        starts = (sizes.cumsum() - (sizes + widths) // 2).clip(0, count - widths)
-        places = starts.take(bins) + (rng.random(len(bins)) * widths.take(bins)).astype(np.intp)
+        widths, firsts = np.maximum(sizes, self._neighbours), sizes.cumsum() - sizes
+        starts = (firsts + (sizes - widths) // 2).clip(0, count - widths)
+        near = starts.take(bins) + rng.random(len(bins)) * widths.take(bins)
+        # The nearest few may be tied with many more, who have as good a claim.
+        places = near.astype(np.intp)
+        bins = np.arange(_BINS).repeat(sizes).take(places)
+        places = firsts.take(bins) + ((near - places) * sizes.take(bins)).astype(np.intp)
         donors = sample.take(keys.argsort(kind="stable").take(places))
         given = self._amounts.take(donors)
         moved = given + self._unit * (wanted - own.take(donors))

@@ -11,17 +11,16 @@ the last. The chains share the mode and the Hessians, and each has its own gradi
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 from scipy.linalg import lapack
 
 from companion._core.arrays import Booleans, Floats, Integers
+from companion.imputation.chained.blind import Blend, Slide
 from companion.imputation.chained.variances import LogSd, learn, trusted
 
 # The prior medians of the standard deviations, in log odds: the intercept's, then a slope's.
 _MAIN_EFFECTS = (2.5, 0.7)
 _TRENDS = (0.1, 0.05)
 _BETWEEN_SURVEYS = (0.15, 0.1)
-_PRIOR_SURVEYS = 2
 _RELAXATION = 0.6
 _ROUNDING = 1e-5  # of a Hessian that was summed in single precision
 
@@ -43,24 +42,6 @@ class Step(NamedTuple):
         return Step(self.local * factors[:, None, None], self.common * factors[:, None])
 
 
-class Blend(NamedTuple):
-    """How each of some ``surveys`` without data departs from its covariates' prediction.
-
-    Its b is a random combination of the other surveys', with a share from the prior, scaled to be
-    Student's t. One blend serves all of an item's regressions, so the coefficients move together as
-    they do in real surveys. Independent draws would cancel in a mean, and leave it too sure.
-    """
-
-    surveys: Integers
-    weights: Floats
-    chances: Floats
-
-    @classmethod
-    def draw(cls, surveys: Integers, among: int, chains: int, rng: np.random.Generator) -> "Blend":
-        weights = rng.standard_normal((chains, among, len(surveys)))
-        return cls(surveys, weights, rng.random((chains, len(surveys))))
-
-
 class Multilevel:
     """The posterior of the coefficients, as a normal distribution about their mode.
 
@@ -69,8 +50,14 @@ class Multilevel:
     """
 
     def __init__(
-        self, intercepts: Floats, groups: Integers, covariates: Floats, informed: Integers
+        self,
+        intercepts: Floats,
+        groups: Integers,
+        covariates: Floats,
+        informed: Integers,
+        slide: Slide | None = None,
     ) -> None:
+        self._slide = slide if len(informed) < len(covariates) else None
         count, terms, width = len(intercepts), len(groups), covariates.shape[1]
         self._covariates, self._informed, self._x = covariates, informed, covariates[informed]
         self._pairs = (self._x[:, :, None] * self._x[:, None, :]).reshape(len(informed), -1)
@@ -148,13 +135,13 @@ class Multilevel:
 
     def learn_variances(self, chosen: Booleans, log_unit: float) -> None:
         """Learn them for the next Hessians, with the priors between surveys in a given unit."""
-        theta, b = self.theta[chosen], self._b[chosen]
-        evidence = _without_prior(
-            theta - self._x @ b, self._variance[chosen], self._precision[chosen]
-        )
+        departures, b = self.theta - self._x @ self._b, self._b[chosen]
+        precision, pull = _without_prior(departures, self._variance, self._precision)
         typical = self._typical_between + log_unit
+        if self._slide:
+            self._slide.learn(precision, pull, self._members, typical)
         last = self._between.mean()[chosen]
-        between = learn(*evidence, self._members, last, typical)
+        between = learn(precision[chosen], pull[chosen], self._members, last, typical)
         # Correlated predictors would each claim the same variation, so go only part of the way.
         self._between.centre[chosen] = last - (1 - _RELAXATION) * (between.mean() - last)
         self._between.weights[chosen] = between.weights
@@ -173,16 +160,13 @@ class Multilevel:
         if len(self._informed) == len(self._covariates):
             return theta
         everywhere = _combine(self._covariates, b)
-        # The modes give the directions in which surveys differ, but are shrunk: restore the size.
-        departures = self.theta - self._x @ self._b
-        squares = (departures**2).mean(axis=1) @ self._members / self._members.sum(axis=0)
-        departures /= np.sqrt(squares @ self._members.T + 1e-20)[:, None]
-        new = departures.mT @ blend.weights[:, None, self._informed]
-        new += _PRIOR_SURVEYS**0.5 * rng.standard_normal(new.shape)
-        new *= (np.exp(self._between.draw(rng, theta.shape[-1:])) @ self._members.T)[..., None]
-        df = len(self._informed) + _PRIOR_SURVEYS
-        new /= np.sqrt(special.chdtri(df, blend.chances))[:, None, None]
-        everywhere[:, blend.surveys] += new.transpose(1, 3, 2, 0)
+        new = blend.of(
+            self.theta - self._x @ self._b, self._informed, self._between, self._members, rng
+        )
+        if slide := self._slide:
+            drawn = blend.of(slide.departures, self._informed, slide.spread, self._members, rng)
+            new = slide.imposed(drawn, new)
+        everywhere[:, blend.surveys] += new
         everywhere[:, self._informed] = theta
         return everywhere
 

@@ -12,7 +12,9 @@ from itertools import pairwise
 import numpy as np
 
 from companion._core.arrays import Booleans, Floats, Integers
-from companion.imputation.chained.multilevel import Blend, Multilevel, Step
+from companion.imputation.chained.blind import Blend, Slide
+from companion.imputation.chained.multilevel import Multilevel, Step
+from companion.imputation.chained.tree import Tree
 from companion.imputation.chained.variances import LONGEST_STEP, learn, trusted
 
 _REFITS = {0, 1, 2, 3, 9, 27, 81}  # the sweeps at which the variances are learnt afresh
@@ -77,14 +79,23 @@ class Regression(ABC):
 
     always_refit = False
 
-    def __init__(self, x: Predictors, chosen: list[int], y: Floats, intercepts: Floats) -> None:
+    def __init__(
+        self,
+        x: Predictors,
+        chosen: list[int],
+        y: Floats,
+        intercepts: Floats,
+        slide: Slide | None = None,
+    ) -> None:
         rows = np.flatnonzero(np.isin(x.survey, x.survey[~np.isnan(y[0])]))
         self._x, self._people, y = x, People(rows, x.survey), y.take(rows, axis=1)
         self._y, self._asked = np.nan_to_num(y), (~np.isnan(y)).astype(np.float32)
         self._columns = np.flatnonzero(np.isin(x.groups, chosen))
         informed = self._people.surveys
         self._place = np.cumsum(np.isin(np.arange(len(x.covariates)), informed)) - 1
-        self._model = Multilevel(intercepts, x.families[self._columns], x.covariates, informed)
+        self._model = Multilevel(
+            intercepts, x.families[self._columns], x.covariates, informed, slide
+        )
         self._shape = shape = len(x.terms), len(intercepts)
         self._modes: dict[int, Floats] = {
             g: np.zeros((*shape, x.factors[g][1])) for g in chosen if g in x.factors
@@ -229,16 +240,17 @@ class Regression(ABC):
 
 
 class Logits(Regression):
-    """A category as a sequence of logits: is it the first? If not, is it the second? And so on."""
+    """A category as a logit for each split of a tree: is it on the lower side?"""
 
     def __init__(
         self, x: Predictors, chosen: list[int], rows: Integers, categories: Integers
     ) -> None:
-        turns = np.arange(categories.max())[:, None]
-        yes, no = categories == turns, categories > turns
-        y = np.full((len(turns), len(x.survey)), np.nan, np.float32)
-        y[:, rows] = np.where(yes | no, yes, np.nan)
-        super().__init__(x, chosen, y, np.log(yes.sum(axis=1) / no.sum(axis=1)))
+        counts = np.bincount(categories)
+        self._tree = tree = Tree(counts)
+        y = np.full((len(counts) - 1, len(x.survey)), np.nan, np.float32)
+        y[:, rows] = np.where(tree.below | tree.above, tree.below, np.nan).take(categories, axis=1)
+        odds = (tree.below @ counts) / (tree.above @ counts)
+        super().__init__(x, chosen, y, np.log(odds), Slide(*tree.slide()) if len(y) > 1 else None)
 
     def _residuals(self, eta: Floats, run: slice) -> Floats:
         fitted = _expit(eta)
@@ -259,10 +271,7 @@ class Logits(Regression):
         # rare answer by the factor exp(v / 2), where v is the variance of the linear predictor.
         variance = (self._model.effective_terms / self._mass).astype(np.float32)
         eta += variance[:, None] * (_expit(eta) - 0.5)
-        beyond = _expit(np.negative(eta, out=eta))
-        for turn in range(1, beyond.shape[1]):
-            beyond[:, turn] *= beyond[:, turn - 1]
-        return beyond
+        return self._tree.beyond(_expit(np.negative(eta, out=eta)))
 
 
 class Line(Regression):

@@ -1,0 +1,75 @@
+"""Draw how a survey with no answers departs from what its covariates predict.
+
+Its coefficients are a random blend of the other surveys' departures, with a share from the prior,
+scaled to be Student's t. One blend serves all of an item's regressions, so the coefficients move
+together as they do in real surveys. Independent draws would cancel in a mean, and leave it too sure.
+
+That is not enough for a long scale, each of whose logits is too noisy to show that all of them
+slide together. So the slide has a variance of its own, which is learnt from them all.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from companion._core.arrays import Floats, Integers
+from companion.imputation.chained.variances import LogSd, learn
+
+_PRIOR_SURVEYS = 2
+
+
+class Blend(NamedTuple):
+    """In each chain, the weight of each survey in each of the blind ``surveys``, and their tails."""
+
+    surveys: Integers
+    weights: Floats
+    chances: Floats
+
+    @classmethod
+    def draw(cls, surveys: Integers, among: int, chains: int, rng: np.random.Generator) -> "Blend":
+        weights = rng.standard_normal((chains, among, len(surveys)))
+        return cls(surveys, weights, rng.random((chains, len(surveys))))
+
+    def of(
+        self,
+        departures: Floats,
+        informed: Integers,
+        spread: LogSd,
+        members: Floats,
+        rng: np.random.Generator,
+    ) -> Floats:
+        """Blend (regressions, informed surveys, terms) into (regressions, blind, terms, chains)."""
+        # The modes give the directions in which surveys differ, but are shrunk: restore the size.
+        squares = (departures**2).mean(axis=1) @ members / members.sum(axis=0)
+        directions = departures / np.sqrt(squares @ members.T + 1e-20)[:, None]
+        new = directions.mT @ self.weights[:, None, informed]
+        new += _PRIOR_SURVEYS**0.5 * rng.standard_normal(new.shape)
+        new *= (np.exp(spread.draw(rng, new.shape[:1])) @ members.T)[..., None]
+        new /= np.sqrt(special.chdtri(len(informed) + _PRIOR_SURVEYS, self.chances))[:, None, None]
+        return new.transpose(1, 3, 2, 0)
+
+
+class Slide:
+    """How far surveys slide along an item's order, in the shape of one more regression.
+
+    A unit slide ``moves`` the logits, and ``reading`` recovers it from them.
+    """
+
+    def __init__(self, moves: Floats, reading: Floats) -> None:
+        self._moves, self._reading = moves, reading
+        self.spread: LogSd
+        self.departures: Floats
+
+    def learn(self, precision: Floats, pull: Floats, members: Floats, typical: Floats) -> None:
+        """Add up what the data say of each logit's departures, in the terms of `learn`."""
+        precision = np.tensordot(self._moves[None] ** 2, precision, 1)
+        pull = np.tensordot(self._moves[None], pull, 1)
+        rough = learn(precision, pull, members, typical[None], typical)
+        self.spread = learn(precision, pull, members, rough.mean(), typical)
+        self.departures = pull / (precision + np.exp(-2 * self.spread.mean()) @ members.T)
+
+    def imposed(self, slide: Floats, departures: Floats) -> Floats:
+        """Put a slide in place of the one that the logits' departures make by themselves."""
+        own = np.tensordot(self._reading, departures, 1)
+        return departures + np.multiply.outer(self._moves, slide[0] - own)
