@@ -130,7 +130,8 @@ def run_chains(
                 return Run(kept, convergence)
             if steps >= most_steps:
                 raise ConvergenceError(f"{_shortfall(monitor(kept), standard)} {remedy}")
-            bar.set_postfix_str(f"R-hat {convergence.rhat:.2f} for {convergence.worst_rhat}")
+            worst = f"R-hat {convergence.rhat:.2f} for {convergence.worst_rhat}"
+            bar.set_postfix_str(worst, refresh=False)  # which would show a quick job's bar
             growth = np.clip(1.3 * standard.ess / max(convergence.ess, 1), 1.5, most_growth)
             steps = min(math.ceil(steps * growth), most_steps)
             warmup = round(steps * warmup_share)

@@ -48,10 +48,11 @@ def impute(
     the ``covariates``, so a subgroup keeps its own trend. Blanks are taken to be missing at random.
 
     Imputed values are of the kind that was observed. Text, categories, true-or-false items and
-    numbers with at most 15 distinct values are drawn from a sequence of logits, which trusts no
-    order of the levels. Other numbers are amounts. A value that many people gave, such as zero
-    wages, has a logit of its own, and the rest are drawn by predictive mean matching. Numeric items
-    come back as floats, and categorical ones in their own dtype.
+    numbers with at most 15 distinct values are drawn from a tree of logits, each of which splits
+    the levels in two. Their order comes from the data, and not from the labels. Other numbers are
+    amounts. A value that many people gave, such as zero wages, is a level of its own, and the rest
+    are drawn by predictive mean matching. Numeric items come back as floats, and categorical ones
+    in their own dtype.
 
     Four chains run until the mean of each item's imputed values, or the share of each level, has an
     R-hat below 1.1 and an effective sample size of ``m`` (and 20). If 320 sweeps are not enough,
@@ -131,8 +132,9 @@ def impute(
     Of the rarer items that three quarters of an item's respondents were not asked, only the four
     that were asked most often predict it. It still predicts all of them.
 
-    Where a survey did not ask a scale of about eight points, its imputed mean can vary a fifth too
-    little, since each point has a logit of its own. Short scales and amounts are not affected.
+    As a predictor, an amount has a line that bends at its quartiles. One with blanks gets the bends
+    only if they explain 1% of another item's variance. Its own imputations follow straight lines,
+    so they weaken a U-shaped relation, as that of age to income is.
 
     The limits are 100 items, 500 levels an item, 50 million answers, 1,000 imputations and 250
     million imputed values. The chained model also refuses a job whose working arrays would pass 500

@@ -138,26 +138,54 @@ def test_imputed_values_are_of_the_kind_that_was_observed(rng):
     assert np.isin(codes, brackets).all()
 
 
-def test_a_complete_amount_may_have_a_curved_effect(rng):
+@pytest.mark.parametrize(("share", "predictors"), [(0, None), (0, "age"), (0.02, None)])
+def test_an_amount_may_have_a_curved_effect_although_some_of_it_is_blank(share, predictors, rng):
     age = rng.uniform(18, 85, 3000)
-    pay = rng.normal(60 - (age - 48) ** 2 / 20, 10)
-    frame = pd.DataFrame({"age": age, "pay": blanked(pay, special.expit((age - 55) / 15), rng)})
-    for predictors in None, "age":
-        design = cp.ImputedDesign(cp.impute(frame, predictors=predictors, rng=rng))
-        assert_near(design.mean("pay", where="age > 70"), pay[age > 70].mean())
+    skill = rng.normal(0, 10, 3000)
+    pay = rng.normal(60 + skill - (age - 48) ** 2 / 20, 10)
+    frame = pd.DataFrame({"skill": skill, "pay": blanked(pay, special.expit((age - 55) / 15), rng)})
+    imputed = cp.impute(frame.assign(age=blanked(age, share, rng)), predictors=predictors, rng=rng)
+    assert_near(cp.ImputedDesign(imputed).mean("pay", where="age > 70"), pay[age > 70].mean())
 
 
-# A long scale's logits move together less than they should, as `impute` says among its limits.
-@pytest.mark.parametrize(("levels", "ratio"), [(4, 1), (8, 0.82)])
-def test_a_survey_that_did_not_ask_varies_about_as_much_as_the_others_do(levels, ratio, rng):
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_long_scale_is_not_pulled_to_its_middle_whatever_its_labels(shuffled, rng):
+    x = rng.normal(size=(4000, 3))
+    index = x.sum(axis=1) / 3**0.5
+    rating = np.digitize(rng.normal(index) / 2**0.5, np.linspace(-1.65, 1.65, 10))
+    labels = rng.permutation(11) if shuffled else np.arange(11)
+    frame = pd.DataFrame(x).add_prefix("x")
+    frame["rating"] = blanked(labels[rating], special.expit(index - 0.6), rng)
+    design = cp.ImputedDesign(cp.impute(frame, rng=rng))
+    design = design.assign(true=lambda frame: np.argsort(labels)[frame["rating"].astype(int)])
+    assert_near(design.mean("true"), rating.mean())
+
+
+@pytest.mark.parametrize(("levels", "between"), [(4, 0.4), (8, 0.4), (14, 0.3), (None, 0.1)])
+def test_a_survey_that_did_not_ask_varies_about_as_much_as_the_others_do(levels, between, rng):
     poll = np.repeat(np.arange(31), 300)
-    cuts = 0.5 * (np.arange(1, levels) - levels / 2)
-    rating = np.digitize(rng.normal(rng.normal(0, 0.4, 31)[poll]), cuts)
+    rating = rng.normal(rng.normal(0, between, 31)[poll])
+    if levels:
+        rating = np.digitize(rating, np.linspace(-2, 2, levels + 1)[1:-1])
     frame = pd.DataFrame({"poll": poll, "rating": pd.Series(rating).mask(poll == 0)})
     spread = frame.groupby("poll")["rating"].mean().std()
     imputed = cp.impute(frame, survey="poll", m=200, rng=rng)
-    found = imputed.values("rating").mean().std() / spread
-    assert found == pytest.approx(ratio, rel=4 / np.sqrt(2 * 200))
+    # The predictive distribution is Student's, and a matched amount adds its donors' error.
+    expected = spread * np.sqrt((1 + 1 / 30) * 29 / 27 + (not levels) / 300 / spread**2)
+    assert imputed.values("rating").mean().std() == pytest.approx(expected, rel=4 / np.sqrt(400))
+
+
+def test_no_chain_runs_away_where_zeros_nearly_follow_from_each_other(rng):
+    for _ in range(3):
+        employed = rng.random(2000) < 0.6
+        works = employed | (rng.random(2000) < 0.12)
+        hours = works * np.where(rng.random(2000) < 0.45, 40, rng.gamma(5, 7, 2000).round())
+        earns = works | (rng.random(2000) < 0.7)
+        income = earns * rng.lognormal(9.5 + hours / 35, 1).round(-2)
+        full = pd.DataFrame({"employed": employed * 1.0, "hours": hours, "income": income})
+        imputed = cp.impute(full.mask(rng.random(full.shape) < 0.25), m=160, rng=rng)
+        errors = (imputed.traces.groupby("chain").mean() - full.mean()) / full.std()
+        assert (errors.abs() < 5 / np.sqrt(500)).all(axis=None)
 
 
 def test_rare_heavy_tailed_amounts_that_predict_each_other_stay_in_scale(rng):

@@ -2,7 +2,7 @@
 
 Its coefficients are a random blend of the other surveys' departures, with a share from the prior,
 scaled to be Student's t. One blend serves all of an item's regressions, so the coefficients move
-together as they do in real surveys. Independent draws would cancel in a mean, and leave it too sure.
+together as they do in real surveys. Independent draws would cancel, and leave a mean too sure.
 
 That is not enough for a long scale, each of whose logits is too noisy to show that all of them
 slide together. So the slide has a variance of its own, which is learnt from them all.
@@ -20,7 +20,7 @@ _PRIOR_SURVEYS = 2
 
 
 class Blend(NamedTuple):
-    """In each chain, the weight of each survey in each of the blind ``surveys``, and their tails."""
+    """Each chain's weights for the blind ``surveys``, and the chances that give their tails."""
 
     surveys: Integers
     weights: Floats

@@ -18,6 +18,7 @@ class Coding:
     The levels of an amount are its spikes, such as zero wages or a week of 40 hours: who is there
     may have other causes than how much the rest have. As a predictor, an item is an indicator of
     each category but the first, with one more if it may not apply, and its value if it is numeric.
+    That line bends at any ``knots``, which are in standard units.
     """
 
     def __init__(self, item: Item) -> None:
@@ -37,6 +38,7 @@ class Coding:
         may_skip = (item.reasons == NOT_APPLICABLE).any() or item.undecided.any()
         self._centre, self._unit, self._range = answers.mean(), answers.std(), values[[0, -1]]
         self._table = np.eye(self.count + 1, dtype=np.float32)[:, 1 : self.count + may_skip]
+        self.knots: Floats = np.zeros(0, np.float32)
         self.has_line = item.levels is None and len(values) > 2
         if self.has_line:
             standard = np.pad((self.levels - self._centre) / self._unit, (0, 1 + self.has_amount))
@@ -51,13 +53,24 @@ class Coding:
             categories[values == spike] = category
         return categories
 
-    def terms(self, values: Floats, centre: Floats) -> Floats:
-        """Give the terms, less their centre, along a new last axis."""
+    def terms(self, values: Floats) -> Floats:
+        """Give the terms along a new last axis, which ends with the line."""
         categories = self.categories(values)
-        terms = (self._table - centre).take(categories, axis=0)
+        terms = self._table.take(categories, axis=0)
         if self.has_amount:
             # Two amounts that extrapolated from each other could run away together.
             standard = (values.clip(*self._range) - self._centre).astype(np.float32)
             standard[categories != self.count - 1] = 0
             terms[..., -1] += standard / np.float32(self._unit)
+        return with_bends(terms, self.knots)
+
+
+def quartiles(amounts: Floats) -> Floats:
+    return np.unique(np.quantile(amounts, [0.25, 0.5, 0.75])).astype(amounts.dtype)
+
+
+def with_bends(terms: Floats, knots: Floats) -> Floats:
+    """Let the last term's line bend at the knots, as that of wages on age does."""
+    if not len(knots):
         return terms
+    return np.concatenate([np.maximum(terms[..., -1:] - knots, 0), terms], axis=-1)

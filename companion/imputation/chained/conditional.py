@@ -25,7 +25,7 @@ class Conditional:
         self._people = People(np.flatnonzero(item.wanted)[cells], x.survey)
         rows = np.flatnonzero(item.answered)
         categories = coding.categories(item.answers[rows])
-        self._order = np.arange(coding.count)
+        self._order: Integers = np.arange(coding.count)
         if coding.count > 2:
             terms = x.terms[0].take(rows, axis=0).compress(np.isin(x.groups, chosen), axis=1)
             self._order = discriminant_order(categories, terms, x.survey[rows])

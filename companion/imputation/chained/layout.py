@@ -10,12 +10,12 @@ from scipy.sparse import csgraph
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers
 from companion._core.regressors import may_be_codes
-from companion.imputation.chained.coding import MOST_LEVELS_AS_TERMS, Coding
+from companion.imputation.chained.coding import MOST_LEVELS_AS_TERMS, Coding, quartiles, with_bends
 from companion.imputation.chained.regressions import Predictors
 from companion.imputation.items import NOT_ASKED, Item, count_together
 from companion.imputation.study import Study
 
-_KNOTS = (0.25, 0.5, 0.75)
+_CURVED = 0.01  # the share of another item's variance for which bends are worth their time
 _SELDOM, _MOST_ECHOES = 0.75, 4
 _TIGHT = 0.9  # the canonical correlation at which two blanks hold each other in place
 _MOST_PATTERNS = 8  # each costs a regression of its own
@@ -35,19 +35,23 @@ class Terms:
         self.groups = {item.name: group for group, item in enumerate(study.items, start=1)}
         blocks = {0: np.ones((people, 1), np.float32)}
         factors: dict[int, tuple[Integers, int]] = {}
-        self._centres, lines = {}, []
+        self._centres: dict[str, Floats] = {}
+        lines: list[int] = []
+        plain = [item for item in study.items if not codings[item.name].is_factor]
+        straight = {item.name: self._centred(item) for item in plain}
+        outcomes = np.hstack([blocks[0], *(straight[x.name] for x in plain if x.wanted.any())])
         for item, group in zip(study.items, self.groups.values(), strict=True):
             coding = codings[item.name]
             if coding.is_factor:
                 codes = np.tile(coding.categories(item.answers).astype(np.int16), (chains, 1))
                 factors[group] = codes, coding.count + 1
-            else:
-                terms = coding.terms(item.answers, np.zeros(1, np.float32))
-                self._centres[item.name] = terms[~item.wanted].mean(axis=0, dtype=float).astype("f")
-                blocks[group] = (terms - self._centres[item.name]) * ~item.wanted[:, None]
-                lines += [group] * coding.has_line
-                if coding.has_amount and item.answered.all():
-                    blocks[group] = np.hstack([_bends(terms[:, -1]), blocks[group]])
+                continue
+            blocks[group], lines = straight[item.name], lines + [group] * coding.has_line
+            if coding.has_amount and (
+                not item.wanted.any() or _is_curved(blocks[group], outcomes, item.answered)
+            ):
+                coding.knots = quartiles(coding.terms(item.answers[item.answered])[:, -1])
+                blocks[group] = self._centred(item)
         edges = pairwise(np.cumsum([0, *study.predictors.widths]))
         for group, (start, stop) in enumerate(edges, start=len(study.items) + 1):
             block = study.predictors.matrix[:, start:stop]
@@ -58,7 +62,7 @@ class Terms:
                 if stop - start > 1:  # the commonest level needs no indicator
                     terms = np.delete(terms, (terms == 1).sum(axis=0).argmax(), axis=1)
                 elif not may_be_codes(terms[:, 0]):
-                    terms, lines = np.hstack([_bends(terms[:, 0]), terms]), [*lines, group]
+                    terms, lines = with_bends(terms, quartiles(terms)), [*lines, group]
                 blocks[group] = terms - terms.mean(axis=0)
         groups = np.repeat(list(blocks), [block.shape[1] for block in blocks.values()])
         _refuse_too_large(study, codings, len(groups), chains)
@@ -75,7 +79,8 @@ class Terms:
             self.x.factors[group][0][:, people] = coding.categories(values)
         else:
             own = slice(*np.searchsorted(self.x.groups, [group, group + 1]))
-            terms = coding.terms(values, self._centres[name])
+            terms = coding.terms(values)
+            terms -= self._centres[name]
             # As one block of bytes, a person's terms are copied several times as fast.
             block = np.dtype((np.void, terms.shape[-1] * terms.itemsize))
             for chain, new in zip(
@@ -83,11 +88,22 @@ class Terms:
             ):
                 chain[:, 0][people] = new[:, 0]
 
+    def _centred(self, item: Item) -> Floats:
+        terms = self._codings[item.name].terms(item.answers)
+        self._centres[item.name] = terms[~item.wanted].mean(axis=0, dtype=float).astype("f")
+        return (terms - self._centres[item.name]) * ~item.wanted[:, None]
 
-def _bends(amounts: Floats) -> Floats:
-    """Let a complete amount's line bend at its quartiles, as that of wages on age does."""
-    hinges = np.maximum(amounts[:, None] - np.unique(np.quantile(amounts, _KNOTS)), 0)
-    return hinges - hinges.mean(axis=0)
+
+def _is_curved(terms: Floats, outcomes: Floats, rows: Booleans) -> bool:
+    """Say whether bends in an amount's line would help to predict some term of another item."""
+    terms, y = terms.compress(rows, axis=0), outcomes.compress(rows, axis=0)
+    x = np.hstack([with_bends(terms, quartiles(terms[:, -1])), y[:, :1]])
+    gram, sums = (x.T @ x).astype(float), x.T @ y
+    bent, straight = (
+        (sums[k:] * np.linalg.lstsq(gram[k:, k:], sums[k:], 1e-5)[0]).sum(axis=0)
+        for k in (0, x.shape[1] - terms.shape[1] - 1)
+    )
+    return bool((bent - straight > _CURVED * np.einsum("ij,ij->j", y, y)).any())
 
 
 def plan(

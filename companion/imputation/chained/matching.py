@@ -7,7 +7,7 @@ import numpy as np
 from companion._core.arrays import Booleans, Floats, Integers
 
 _FEWEST_NEIGHBOURS = 6
-_BINS = 4096  # so few that sorting takes linear time
+_BINS_FOR_EACH_NEIGHBOUR = 16  # so that the fullest hold about as many donors as are wanted
 _ANSWERS_FOR_EACH_VALUE = 10  # so many repeats mean that the questionnaire offered only these
 
 
@@ -18,6 +18,7 @@ class Donors:
         self._rows, amounts = rows, answers[rows]
         self._range = np.nanmin(answers), np.nanmax(answers)  # which a spike may widen
         self._neighbours = min(max(math.isqrt(len(rows)) // 2, _FEWEST_NEIGHBOURS), len(rows))
+        self._bin_count = _BINS_FOR_EACH_NEIGHBOUR * self._neighbours
         self._amounts, self._limits, self._unit = amounts, limits, amounts.std()
         self.standardised = (amounts - amounts.mean()) / self._unit
         self._values = values = np.unique(amounts)
@@ -34,17 +35,17 @@ class Donors:
         could not leave the donors' range.
         """
         own, wanted = predictions.take(self._rows), predictions.take(people)
-        count, bins = len(own), _bins(wanted).astype(np.intp)
+        count, bins = len(own), self._bins(wanted).astype(np.intp)
         sample = rng.integers(count, size=count)
-        keys = _bins(own).take(sample)
+        keys = self._bins(own).take(sample)
         # In order of their bins, a person's donors are those of their own bin, or the nearest few.
-        sizes = np.bincount(keys, minlength=_BINS)
+        sizes = np.bincount(keys, minlength=self._bin_count)
         widths, firsts = np.maximum(sizes, self._neighbours), sizes.cumsum() - sizes
         starts = (firsts + (sizes - widths) // 2).clip(0, count - widths)
         near = starts.take(bins) + rng.random(len(bins)) * widths.take(bins)
         # The nearest few may be tied with many more, who have as good a claim.
         places = near.astype(np.intp)
-        bins = np.arange(_BINS).repeat(sizes).take(places)
+        bins = np.arange(self._bin_count).repeat(sizes).take(places)
         places = firsts.take(bins) + ((near - places) * sizes.take(bins)).astype(np.intp)
         donors = sample.take(keys.argsort(kind="stable").take(places))
         given = self._amounts.take(donors)
@@ -63,7 +64,10 @@ class Donors:
         illegal = (amounts < self._limits[0]) | (amounts > self._limits[1])
         return np.where((beyond & ((amounts < low) | (amounts > high))) | illegal, amounts, within)
 
+    def _bins(self, predictions: Floats) -> Integers:
+        """Put standardised predictions in bins, which are finest at zero and hold any outlier.
 
-def _bins(predictions: Floats) -> Integers:
-    """Put standardised predictions in bins, which are finest at zero and hold any outlier."""
-    return ((predictions / (1 + abs(predictions)) + 1) * ((_BINS - 1) / 2)).astype(np.uint16)
+        Their numbers are small enough to be sorted in linear time.
+        """
+        squeezed = predictions / (1 + abs(predictions))
+        return ((squeezed + 1) * ((self._bin_count - 1) / 2)).astype(np.uint16)

@@ -129,6 +129,10 @@ class Multilevel:
         local = step.local.astype(np.float32) + self._root @ pull.astype(np.float32)
         return self.theta[..., None] + self._root.mT @ local, self._b[..., None] + change
 
+    def reach(self, step: Step) -> Floats:
+        """Find the largest change that each chain's step makes to a coefficient."""
+        return abs(self._after(step)[0] - self.theta[..., None]).max(axis=(1, 2))
+
     def move(self, chosen: Booleans, step: Step) -> None:
         """Move some modes by one step."""
         self.theta[chosen], self._b[chosen] = (x[chosen, ..., 0] for x in self._after(step))

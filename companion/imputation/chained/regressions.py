@@ -171,7 +171,12 @@ class Regression(ABC):
         return step.blended(np.where(far, np.arange(chains) == 0, 1 / chains))
 
     def _damped(self, step: Step) -> Step:
-        return step.times(1 / np.hypot(1, self._distance(step) / LONGEST_STEP))
+        """Shorten a step by its largest change, and not by its typical one.
+
+        Near separation the curvature is tiny, so one imputed exception to a rule would throw a
+        coefficient far, and bring many more exceptions.
+        """
+        return step.times(1 / np.hypot(1, self._model.reach(step) / LONGEST_STEP))
 
     def _widened(self, coefficients: Floats) -> Floats:
         """Give zeros to the terms that were not chosen, which is quicker than removing them."""
