@@ -79,7 +79,7 @@ def _scores(item: Item, answers: Floats, fills: Floats, level: float) -> Iterato
         if (label := summaries.label(item, answer)) is not None:
             means = pd.DataFrame(summaries.averaged(fills, code)).mean(axis=1).to_numpy()[:, None]
             sizes = None if code is None else np.array([len(answers)])
-            row = summaries.predicted(means, sizes, level).iloc[0]
+            row = pd.DataFrame(summaries.predicted(means, sizes, level)).iloc[0]
             truth = summaries.averaged(answers, code).mean()
             covered = bool(row["low"] <= truth <= row["high"])
             yield {"item": label, "truth": truth, **row, "covered": covered}

@@ -11,7 +11,6 @@ from companion._core.arrays import Booleans, Floats, Integers, indicators
 from companion.imputation.items import ANSWERED, NOT_ANSWERED, REASONS, Item
 from companion.imputation.pooling import pool
 
-_POOLED = ["estimate", "standard_error", "low", "high", "missing_information"]
 _COLUMNS = [
     *("estimate", "standard_error", "within_error", "low", "high"),
     *("asked", "response_rate", "missing_information", "n"),
@@ -50,14 +49,14 @@ def by_survey(
     level: float,
 ) -> pd.DataFrame:
     """Complete a design's ``pooled`` means with the surveys in which nobody answered."""
-    asked = response(item, survey)
-    table, unanswered = pooled[_POOLED].reindex(asked.index), asked["response_rate"] == 0
     answers, imputed = (averaged(x, code) for x in (item.answers, fills))
     means, variances, sizes = completed_means(answers, item.wanted, imputed, survey, w)
+    columns = {**response(item, survey), "within_error": np.sqrt(variances.mean(axis=0))}
     guess = predicted(means, None if code is None else sizes[0], level)
-    guess["missing_information"] = np.where(guess["estimate"].isna(), np.nan, 1)
-    table[unanswered] = guess[unanswered]
-    return table.assign(within_error=np.sqrt(variances.mean(axis=0))).join(asked)[_COLUMNS]
+    guess["missing_information"] = np.where(np.isnan(guess["estimate"]), np.nan, 1)
+    pooled, unanswered = pooled.reindex(range(means.shape[1])), columns["response_rate"] == 0
+    columns |= {name: np.where(unanswered, x, pooled[name]) for name, x in guess.items()}
+    return pd.DataFrame({name: columns[name] for name in _COLUMNS})
 
 
 def by_subgroup(
@@ -106,7 +105,7 @@ def completed_means(
         return origin + means, variances, mass**2 / squares
 
 
-def predicted(means: Floats, sizes: Floats | None, level: float) -> pd.DataFrame:
+def predicted(means: Floats, sizes: Floats | None, level: float) -> dict[str, Any]:
     """Pool means in which every answer was imputed. ``sizes`` are given if they are shares.
 
     The imputations already vary as samples do, so the variance within them is left out.
@@ -118,17 +117,15 @@ def predicted(means: Floats, sizes: Floats | None, level: float) -> pd.DataFrame
         inside = (estimate > 1e-12) & (estimate < 1 - 1e-12) & (error > 0)
         logit = intervals.on_logit_scale(np.where(inside, estimate, 0.5), error, pooled.df, level)
         low, high = np.where(inside, logit, intervals.clopper_pearson(estimate, sizes, level))
-    return pd.DataFrame({"estimate": estimate, "standard_error": error, "low": low, "high": high})
+    return {"estimate": estimate, "standard_error": error, "low": low, "high": high}
 
 
-def response(item: Item, survey: Integers) -> pd.DataFrame:
+def response(item: Item, survey: Integers) -> dict[str, Any]:
     """Say of each survey whether it asked, who answered, and to how many the item may apply."""
     counts = reason_counts(item, survey)
     asked = counts[:, [ANSWERED, NOT_ANSWERED]].sum(axis=1)
     rate = counts[:, ANSWERED] / np.maximum(asked, 1)
-    return pd.DataFrame(
-        {"asked": asked > 0, "response_rate": rate, "n": counts[:, :-1].sum(axis=1)}
-    )
+    return {"asked": asked > 0, "response_rate": rate, "n": counts[:, :-1].sum(axis=1)}
 
 
 def monotone_order(items: list[Item]) -> pd.DataFrame:

@@ -139,6 +139,11 @@ class Grid:
         places = np.concatenate(rows, dtype=np.int32), np.concatenate(cells, dtype=np.int32)
         return sparse.csc_array((np.ones(len(places[0])), places), (self.rows, self.size))
 
+    @cached_property
+    def latest(self) -> dict[bytes, Any]:
+        """What a request last worked out for some cells, to spare it in the next data set."""
+        return {}
+
     @property
     def index(self) -> pd.Index:
         named = [factor for factor in self.factors if factor.name is not None]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from companion.tables.cell_intervals import FEW_AMOUNTS, Support, caution
 from companion.tables.cells import Estimated
 from companion.tables.estimator import Estimator
 from companion.tables.grids import Factor, Grid
+from companion.tables.linearised import Linearised
 from companion.tables.totals import Totals
 
 
@@ -77,25 +79,19 @@ class Ratio:
         return "count" if is_binary(y) else "amount" if y.sum() > 0.9 * abs(y).sum() else "other"
 
     def members(self, cells: Integers) -> Sparse:
-        return self._counted(self._base(cells))
+        return _counted(self._denominator(cells))
 
     def estimate(self, estimator: Estimator, cells: Integers, level: float) -> Estimated:
-        top, base = Totals(self.grid, self.y, cells), self._base(cells)
-        found, members = estimator.total(top), self._counted(base)
-        unit = added_weight(estimator, base, members) * self._typical_value(abs(estimator.weights))
-        if self.divided:
-            below = estimator.total(base)
-            # In a domain with a sample, a synthetic part only corrects a cell's own people.
-            nobody = (np.diff(members.indptr) == 0) & (below.unsampled == 0) & ~below.exact
-            below = replace(below, estimate=np.where(nobody, 0, below.estimate))
-            found = found / below
-            unit = unit / np.where(below.estimate == 0, np.nan, abs(below.estimate))
+        top, base = Totals(self.grid, self.y, cells), self._base(estimator, cells)
+        found, unit = estimator.total(top), base.unit * self._typical_value(abs(estimator.weights))
+        if base.total is not None:
+            found = found / base.total
         if self.y is not None and np.ptp(self.y) == 0:
             # That everyone sampled has the same value does not show that everyone else has.
             found = replace(found, exact=np.zeros_like(found.exact))
-        df = estimator.degrees_of_freedom(members, "ratio" if self.divided else "total")
-        n = np.diff(members.indptr).astype(np.int64)
-        return Estimated(found, Support(n, top.cases, self.blanks[base.cells], df, unit), members)
+        n, blanks = np.diff(base.members.indptr), self.blanks[cells // self.rows_per_cell]
+        support = Support(n.astype(np.int64), top.cases, blanks, base.df, unit)
+        return Estimated(found, support, base.members)
 
     @cached_property
     def _y(self) -> Floats:
@@ -105,12 +101,16 @@ class Ratio:
     def _x(self) -> Floats:
         return np.ones(self.people.rows) if self.x is None else self.x
 
-    def _base(self, cells: Integers) -> Totals:
+    def _denominator(self, cells: Integers) -> Totals:
         return Totals(self.people, self.x, cells // self.rows_per_cell)
 
-    def _counted(self, base: Totals) -> Sparse:
-        """A ratio rests on the people in its denominator."""
-        return base.members if self.x is None else base.matrix.astype(bool).astype(float)
+    def _base(self, estimator: Estimator, cells: Integers) -> "_Base":
+        """Completed data sets that share their people share this too, if it only counts them."""
+        kept, key = self.people.latest if self.x is None else {}, cells.tobytes()
+        if key not in kept:
+            kept.clear()
+            kept[key] = _Base.of(estimator, self._denominator(cells), self.divided)
+        return kept[key]
 
     def _typical_value(self, weights: Floats) -> float:
         """Say how much one more person would typically add to the numerator."""
@@ -124,6 +124,33 @@ class Ratio:
         residuals = y - x * (weights @ y) / (weights @ x or 1)
         spread = float(np.sqrt(np.average(residuals**2, weights=weights)))
         return spread if spread > 1e-12 * size else size
+
+
+class _Base(NamedTuple):
+    """The people whom some cells rest on, any ``total`` to divide by, and one more's weight."""
+
+    members: Sparse
+    total: Linearised | None
+    unit: Floats
+    df: Floats
+
+    @classmethod
+    def of(cls, estimator: Estimator, base: Totals, divided: bool) -> "_Base":
+        members, total = _counted(base), None
+        unit = added_weight(estimator, base, members)
+        if divided:
+            total = estimator.total(base)
+            # In a domain with a sample, a synthetic part only corrects a cell's own people.
+            nobody = (np.diff(members.indptr) == 0) & (total.unsampled == 0) & ~total.exact
+            total = replace(total, estimate=np.where(nobody, 0, total.estimate))
+            unit = unit / np.where(total.estimate == 0, np.nan, abs(total.estimate))
+        df = estimator.degrees_of_freedom(members, "ratio" if divided else "total")
+        return cls(members, total, unit, df)
+
+
+def _counted(base: Totals) -> Sparse:
+    """A ratio rests on the people in its denominator."""
+    return base.members if base.values is None else base.matrix.astype(bool).astype(float)
 
 
 def answering(grid: Grid, blank: Booleans, estimator: Estimator) -> tuple[Grid, Floats]:
