@@ -69,6 +69,24 @@ class Row:
     whole_seconds: float | None = None
 
 
+def beside(
+    ours: Row,
+    program: str,
+    call: Callable[[], Timing],
+    agrees: Callable[[Any], bool | None],
+    share: float = 1,
+) -> Row:
+    """Time a peer at the job of our row, or at only a share of it."""
+    row = Row(ours.job, ours.size, program)
+    try:
+        timing = call().scaled(share)
+    except PeerAbsent as reason:
+        return replace(row, note=f"skipped: {reason}")
+    note = f"scaled up from {100 * share:.3g}% of the job" if share < 1 else ""
+    row = replace(row, seconds=timing.seconds, whole_seconds=timing.whole_seconds)
+    return replace(row, agrees=agrees(timing.answer), note=note)
+
+
 def time_python(call: Callable[[], Any], *, memory: bool = True) -> Timing:
     """Time a call, or take the median of three if it is quick.
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import companion as cp
-from benchmarks.timing import PeerAbsent, Row, Timing, time_job, time_r
+from benchmarks.timing import PeerAbsent, Row, Timing, beside, time_job, time_r
 
 PEOPLE = {"small": 4_200, "usual": 42_000, "tenfold": 420_000}
 DESIGN = {"weights": "weight", "strata": "state"}
@@ -112,19 +112,14 @@ def compare(
     job: str, size: str, own: Timing, share: float, **peers: Callable[[], Timing]
 ) -> Iterator[Row]:
     """Set the package's timing beside each peer's, which may do only a share of the job."""
-    yield Row(job, size, "companion", own.seconds, own.peak_mb, whole_seconds=own.whole_seconds)
-    for program, peer in peers.items():
-        try:
-            theirs = peer().scaled(share)
-        except PeerAbsent as reason:
-            yield Row(job, size, program, note=f"skipped: {reason}")
-            continue
-        row = Row(job, size, program, theirs.seconds, whole_seconds=theirs.whole_seconds)
-        if share < 1:
-            yield replace(row, note=f"scaled up from {share:.0%} of the job")
-        else:
-            found = np.ravel(theirs.answer)
-            yield replace(row, agrees=np.allclose(found, figures(own.answer)[: len(found)], 1e-4))
+    ours = Row(job, size, "companion", own.seconds, own.peak_mb, whole_seconds=own.whole_seconds)
+
+    def agrees(answer: Any) -> bool | None:
+        found = np.ravel(answer)
+        return np.allclose(found, figures(own.answer)[: len(found)], 1e-4) if share == 1 else None
+
+    yield ours
+    yield from (beside(ours, program, peer, agrees, share) for program, peer in peers.items())
 
 
 def in_r(call: str, answer: str = "both(found)", **tables: pd.DataFrame) -> Timing:

@@ -15,7 +15,7 @@ an environment of their own, and set MICEFOREST_PYTHON to its interpreter.
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -24,7 +24,7 @@ import pandas as pd
 from arviz_stats.base import array_stats
 
 import companion as cp
-from benchmarks.timing import PeerAbsent, Row, Timing, run, time_job, time_r
+from benchmarks.timing import PeerAbsent, Row, Timing, beside, run, time_job, time_r
 
 PEOPLE_IN_A_POLL = {"small": 140, "usual": 1_400, "tenfold": 14_000}
 PEOPLE_IN_ONE_SURVEY = {"small": 500, "usual": 2_000, "tenfold": 20_000}
@@ -107,9 +107,9 @@ def _questionnaire(
     for program, method, sweeps in [*default, ("mice, pmm", '"pmm"', 2)]:
         code = _MICE.replace("METHOD", method).replace("COUNT", str(sweeps))
         call = partial(time_r, code, packages=["mice"], answers=answers)
-        yield _peer(ours, program, call, agrees, sweeps, 100, "sweeps")
+        yield beside(ours, program, call, agrees, sweeps / 100)
     # miceforest has no default number of sweeps, and its guide uses two.
-    yield _peer(ours, "miceforest", partial(_miceforest, answers), agrees, 1, 40, "sweeps")
+    yield beside(ours, "miceforest", partial(_miceforest, answers), agrees, 1 / 40)
 
 
 def _amounts(size: str) -> Iterator[Row]:
@@ -131,12 +131,13 @@ def _amounts(size: str) -> Iterator[Row]:
         def agrees(answer: list[float], means: pd.Series = means) -> bool:
             return bool(((means - answer) / amounts.std()).abs().max() < 0.1)
 
-        code = _AMELIA.replace("COUNT", str(count))
-        call = partial(time_r, code, packages=["Amelia"], answers=answers)
-        yield _peer(ours, "Amelia", call, agrees, count, 20, "imputations")
-        if model == "normal":
+        if model == "chained":
+            code = _AMELIA.replace("COUNT", str(count))
+            call = partial(time_r, code, packages=["Amelia"], answers=answers)
+            yield beside(ours, "Amelia", call, agrees, count / 20)
+        else:
             call = partial(time_r, _NORM, packages=["norm"], answers=answers)
-            yield _peer(ours, "norm", call, agrees, 20, 20, "imputations")
+            yield beside(ours, "norm", call, agrees)
             yield from _slopes(ours, timing.answer, data)
 
 
@@ -176,19 +177,6 @@ def _ours(name: str, size: str, data: pd.DataFrame, **options) -> tuple[Row, Tim
     timing = time_job(setup, call, save, data, data, memory=size != "tenfold")
     row = Row(f"Twenty imputations of {name}", size, "companion", timing.seconds, timing.peak_mb)
     return replace(row, whole_seconds=timing.whole_seconds), timing
-
-
-def _peer(
-    ours: Row, program: str, call: Callable, agrees: Callable, done: int, due: int, unit: str
-) -> Row:
-    row = Row(ours.job, ours.size, program)
-    try:
-        timing = call().scaled(done / due)
-    except PeerAbsent as reason:
-        return replace(row, note=f"skipped: {reason}")
-    note = f"scaled from {done} of {due} {unit}" if done < due else ""
-    row = replace(row, seconds=timing.seconds, whole_seconds=timing.whole_seconds)
-    return replace(row, agrees=agrees(timing.answer), note=note)
 
 
 def _miceforest(answers: pd.DataFrame) -> Timing:
