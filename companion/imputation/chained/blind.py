@@ -51,25 +51,29 @@ class Blend(NamedTuple):
 
 
 class Slide:
-    """How far surveys slide along an item's order, in the shape of one more regression.
+    """How far surveys slide along an item's order, as one more regression with only an intercept.
 
-    A unit slide ``moves`` the logits, and ``reading`` recovers it from them.
+    A unit slide ``moves`` the logits' intercepts, and ``reading`` recovers it from them.
     """
 
     def __init__(self, moves: Floats, reading: Floats) -> None:
-        self._moves, self._reading = moves, reading
-        self.spread: LogSd
-        self.departures: Floats
+        self._moves, self._reading, self._members = moves, reading, np.ones((1, 1))
 
-    def learn(self, precision: Floats, pull: Floats, members: Floats, typical: Floats) -> None:
-        """Add up what the data say of each logit's departures, in the terms of `learn`."""
-        precision = np.tensordot(self._moves[None] ** 2, precision, 1)
-        pull = np.tensordot(self._moves[None], pull, 1)
-        rough = learn(precision, pull, members, typical[None], typical)
-        self.spread = learn(precision, pull, members, rough.mean(), typical)
-        self.departures = pull / (precision + np.exp(-2 * self.spread.mean()) @ members.T)
+    def learn(self, precision: Floats, pull: Floats, typical: float) -> None:
+        """Add up what the data say of each intercept's departures, in the terms of `learn`."""
+        precision, pull = (
+            (self._moves**2 @ precision)[None, :, None],
+            (self._moves @ pull)[None, :, None],
+        )
+        rough = learn(precision, pull, self._members, np.full((1, 1), typical), typical)
+        self._spread = learn(precision, pull, self._members, rough.mean(), typical)
+        self._departures = pull / (precision + np.exp(-2 * self._spread.mean()))
 
-    def imposed(self, slide: Floats, departures: Floats) -> Floats:
-        """Put a slide in place of the one that the logits' departures make by themselves."""
-        own = np.tensordot(self._reading, departures, 1)
-        return departures + np.multiply.outer(self._moves, slide[0] - own)
+    def impose(
+        self, intercepts: Floats, blend: Blend, informed: Integers, rng: np.random.Generator
+    ) -> None:
+        """Draw a slide, in place of the one that the intercepts' departures make by themselves."""
+        slide = blend.of(self._departures, informed, self._spread, self._members, rng)[0, :, 0]
+        intercepts += np.multiply.outer(
+            self._moves, slide - np.tensordot(self._reading, intercepts, 1)
+        )

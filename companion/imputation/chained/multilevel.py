@@ -143,7 +143,7 @@ class Multilevel:
         precision, pull = _without_prior(departures, self._variance, self._precision)
         typical = self._typical_between + log_unit
         if self._slide:
-            self._slide.learn(precision, pull, self._members, typical)
+            self._slide.learn(precision[..., 0], pull[..., 0], typical[0])
         last = self._between.mean()[chosen]
         between = learn(precision[chosen], pull[chosen], self._members, last, typical)
         # Correlated predictors would each claim the same variation, so go only part of the way.
@@ -164,12 +164,10 @@ class Multilevel:
         if len(self._informed) == len(self._covariates):
             return theta
         everywhere = _combine(self._covariates, b)
-        new = blend.of(
-            self.theta - self._x @ self._b, self._informed, self._between, self._members, rng
-        )
-        if slide := self._slide:
-            drawn = blend.of(slide.departures, self._informed, slide.spread, self._members, rng)
-            new = slide.imposed(drawn, new)
+        departures = self.theta - self._x @ self._b
+        new = blend.of(departures, self._informed, self._between, self._members, rng)
+        if self._slide:
+            self._slide.impose(new[:, :, 0], blend, self._informed, rng)
         everywhere[:, blend.surveys] += new
         everywhere[:, self._informed] = theta
         return everywhere

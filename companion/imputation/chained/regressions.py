@@ -253,7 +253,8 @@ class Logits(Regression):
         counts = np.bincount(categories)
         self._tree = tree = Tree(counts)
         y = np.full((len(counts) - 1, len(x.survey)), np.nan, np.float32)
-        y[:, rows] = np.where(tree.below | tree.above, tree.below, np.nan).take(categories, axis=1)
+        sides = np.where(tree.below | tree.above, tree.below, np.float32(np.nan))
+        y[:, rows] = sides.take(categories, axis=1)
         odds = (tree.below @ counts) / (tree.above @ counts)
         super().__init__(x, chosen, y, np.log(odds), Slide(*tree.slide()) if len(y) > 1 else None)
 
