@@ -120,7 +120,7 @@ class Imputations(Displayed):
     def __getitem__(self, number: int) -> pd.DataFrame:
         if not isinstance(number, int | np.integer):
             raise TypeError(f"Choose an imputation by its number from 0, not by {number!r}.")
-        completed = self.data.copy()
+        completed = self.data.assign()  # pandas 3 copies only what is later changed
         for item in self._study.items:
             answers = item.answers.copy()
             answers[item.wanted] = self._fills[item.name][number]

@@ -47,10 +47,14 @@ def refuse_bias(
     amounts: Iterable[str],
     groups: Iterable[str],
     *,
-    weights: Floats,
+    weights: Floats | None,
     strata: Sequence[str],
 ) -> None:
-    """Refuse an analysis of some columns, as numbers and as labels, if it would be biased."""
+    """Refuse an analysis of some columns, as numbers and as labels, if it would be biased.
+
+    ``weights`` is None if the model took them in.
+    """
+    varied = weights[:, None] if weights is not None and np.ptp(weights) else None
     as_labels = dict.fromkeys(amounts, False) | dict.fromkeys(groups, True)
     origins = sets.origins(as_labels)
     items = [name for name in origins if sets.is_imputed([name])]
@@ -70,7 +74,7 @@ def refuse_bias(
     for name, labelled in as_labels.items():
         if not sets.is_imputed([name]):
             continue
-        if np.ptp(weights) > 0 and (bias := _bias(sets, name, labelled, weights[:, None])):
+        if varied is not None and (bias := _bias(sets, name, labelled, varied)):
             raise ValueError(
                 f"The weights predict {name!r} among the people who answered, but its imputation "
                 f"model did not take them in, so its estimates would be biased by about {bias:.1f} "
@@ -250,11 +254,11 @@ def _regressed(
     frame, imputed = sets.frames[0], sets.imputed_rows([name])
     own = {name, *(x for x in sets.origins([name]) if sets.is_imputed([x]))}
     others = [x for x in sets.imputed if x not in own and not _follows_up(frame[x], frame[name])]
-    taken, finer = _terms([frame[x] for x in others], len(frame))
     # Imputed people may differ in whatever the model took in: it may shift them, or follow a trend.
-    free = _terms([frame[x] for x in others if x not in tested], len(frame))[0] if tested else taken
-    apart = sparse.diags_array(imputed * 1.0) @ free
-    x = sparse.hstack([taken, finer, apart], format="csr")[centred.rows]
+    free, finer = _terms([frame[x] for x in others if x not in tested], len(frame))
+    common = _terms([frame[x] for x in others if x in tested], len(frame))
+    sides = [sparse.diags_array(side * 1.0) @ free for side in (~imputed, imputed)]
+    x = sparse.hstack([*sides, finer, *common], format="csr")[centred.rows]
     gram = (x.T @ x + 1e-6 * sparse.eye_array(x.shape[1])).tocsc()
     y = centred.values
     slopes = splu(gram, "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(x.T @ y)
@@ -299,7 +303,9 @@ def _terms(columns: list[pd.Series], people: int) -> tuple[Any, Any]:
     taken, finer = [sparse.csr_array(np.ones((people, 1)))], [sparse.csr_array((people, 0))]
     for column in columns:
         if not _is_line(column):
-            taken.append(indicators(*_codes(column)))
+            codes, count = _codes(column)  # without the commonest, products are far quicker
+            taken.append(indicators(codes, count, 1.0 * (codes != np.bincount(codes).argmax())))
+            taken[-1].eliminate_zeros()
             continue
         values = checks.numbers(column, blanks=True)
         scores = np.nan_to_num((values - np.nanmean(values)) / np.nanstd(values))

@@ -107,7 +107,8 @@ class ImputedDesign(Tables):
             for name in checks.as_list(names):
                 if self._sets.is_imputed([name]):
                     raise ValueError(f"{role}: {name!r} was imputed, and a design must be known.")
-        self._strata, self._weights = checks.as_list(strata), design.weights
+        self._strata = checks.as_list(strata)
+        self._unseen_weights = None if weights in self._sets.imputed else design.weights
         self.designs: list[Any] = [_holding(design, frame) for frame in self._sets.frames]
 
     def assign(self, **recipes: Recipe) -> Self:
@@ -268,7 +269,7 @@ class ImputedDesign(Tables):
     def _refuse_bias(
         self, sets: CompletedSets, amounts: Iterable[str], groups: Iterable[str]
     ) -> None:
-        refuse_bias(sets, amounts, groups, weights=self._weights, strata=self._strata)
+        refuse_bias(sets, amounts, groups, weights=self._unseen_weights, strata=self._strata)
 
     def _split(self, totals: Any, domain: str | None, independent: bool) -> list[Any]:
         """Give each completed set its draws."""
