@@ -10,6 +10,7 @@ from scipy import linalg, special, stats
 
 import companion as cp
 from companion.imputation.chained import sampler, variances
+from companion.imputation.chained.levels import Effects
 from companion.imputation.chained.multilevel import Multilevel
 from tests.imputation.surveys import polls, with_blanks
 
@@ -268,6 +269,33 @@ def test_a_long_list_of_clusters_keeps_their_differences(rng):
     imputed = cp.impute(with_blanks(frame, ["y"], 0.4), predictors="cluster", m=4, rng=rng)
     own, completed = (x.groupby(cluster)["y"].mean().var() for x in (frame, imputed[3]))
     assert completed == pytest.approx(own, abs=0.11)
+
+
+def test_a_rare_answer_that_few_clusters_give_stays_as_rare_in_a_long_run(rng):
+    cluster = np.repeat(np.arange(300), 60)
+    yes = rng.random(18_000) < special.expit(-7 + 2.2 * rng.normal(size=300)[cluster])
+    frame = pd.DataFrame({"cluster": pd.Categorical(cluster), "yes": blanked(yes * 1, 0.3, rng)})
+    filled = cp.impute(frame, predictors="cluster", m=200, rng=rng).values("yes")
+    given = frame.groupby(cluster)["yes"].mean().to_numpy()[cluster[filled.index]].sum()
+    # With a flat prior on the overall rate, the predicted count is about the respondents'.
+    assert filled.sum().mean() == pytest.approx(given, abs=given**0.5)
+
+
+@pytest.mark.parametrize(("cases", "people", "sd"), [(0, 60, 2), (1, 60, 1), (9, 10, 2), (5, 9, 1)])
+def test_a_level_s_effect_has_the_moments_and_draws_that_a_fine_grid_gives(cases, people, sd, rng):
+    grid = np.linspace(-15, 15, 30_001)
+    shares = special.expit(grid - 4)
+    density = stats.binom.pmf(cases, people, shares) * stats.norm.pdf(grid, 0, sd)
+    mean = np.average(grid, weights=density)
+    spread = np.average((grid - mean) ** 2, weights=density) ** 0.5
+    mode, share = grid[density.argmax()], shares[density.argmax()]
+    curvature = people * share * (1 - share)
+    parts = mode, curvature + sd**-2, curvature, curvature * (2 * share - 1)
+    effects = Effects(*(np.full(20_000, part) for part in parts))
+    found, variance = effects.moments()
+    assert (found[0], variance[0] ** 0.5) == pytest.approx((mean, spread), abs=spread / 50)
+    # Resampling among few candidates removes most of the normal curve's error, and not all.
+    assert abs(effects.draw(rng).mean() - mean) < abs(mode - mean) / 3 + 4 * spread / 20_000**0.5
 
 
 def test_an_item_that_the_stratum_fixes_takes_the_stratum_s_answer(rng):

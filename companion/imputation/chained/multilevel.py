@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 
 from companion._core.arrays import Booleans, Floats, Integers
 from companion.imputation.chained.blind import Blend, Slide
-from companion.imputation.chained.variances import LogSd, learn, trusted
+from companion.imputation.chained.variances import LogSd, learn, without_prior
 
 # The prior medians of the standard deviations, in log odds: the intercept's, then a slope's.
 _MAIN_EFFECTS = (2.5, 0.7)
@@ -140,7 +140,7 @@ class Multilevel:
     def learn_variances(self, chosen: Booleans, log_unit: float) -> None:
         """Learn them for the next Hessians, with the priors between surveys in a given unit."""
         departures, b = self.theta - self._x @ self._b, self._b[chosen]
-        precision, pull = _without_prior(departures, self._variance, self._precision)
+        precision, pull = without_prior(departures, self._variance, self._precision)
         typical = self._typical_between + log_unit
         if self._slide:
             self._slide.learn(precision[..., 0], pull[..., 0], typical[0])
@@ -152,7 +152,7 @@ class Multilevel:
 
         variance = (self._b_root[chosen] ** 2).sum(axis=1).reshape(b.shape)
         precision, pull = (
-            x[:, :, None] for x in _without_prior(b, variance, self._b_precision[chosen])
+            x[:, :, None] for x in without_prior(b, variance, self._b_precision[chosen])
         )
         learnt = learn(precision, pull, self._members, self._log_sd[chosen], self._typical)
         self._log_sd[chosen] = learnt.mean()
@@ -175,11 +175,6 @@ class Multilevel:
 
 def _combine(covariates: Floats, b: Floats) -> Floats:
     return (covariates @ b.reshape(*b.shape[:2], -1)).reshape(len(b), -1, *b.shape[2:])
-
-
-def _without_prior(mean: Floats, variance: Floats, precision: Floats) -> tuple[Floats, Floats]:
-    """Take each effect's own prior back out of its posterior, to leave what the data say."""
-    return trusted(1 / variance - precision, mean * precision), mean / variance
 
 
 def _diagonal(matrices: Floats) -> Floats:

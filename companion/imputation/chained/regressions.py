@@ -13,9 +13,10 @@ import numpy as np
 
 from companion._core.arrays import Booleans, Floats, Integers
 from companion.imputation.chained.blind import Blend, Slide
+from companion.imputation.chained.levels import Effects
 from companion.imputation.chained.multilevel import Multilevel, Step
 from companion.imputation.chained.tree import Tree
-from companion.imputation.chained.variances import LONGEST_STEP, learn, trusted
+from companion.imputation.chained.variances import LONGEST_STEP, learn, trusted, without_prior
 
 _REFITS = {0, 1, 2, 3, 9, 27, 81}  # the sweeps at which the variances are learnt afresh
 _SWEEPS_BETWEEN_FITS = 3
@@ -226,21 +227,23 @@ class Regression(ABC):
             eta -= self._of_levels(self._effects[g], g, self._people)
             for _ in range(turns):
                 fitted = eta + self._of_levels(mode, g, self._people)
-                precision, pull = (
+                curvature, slope, skew = (
                     _sum_by_level(values, codes, mode.shape[-1]) / self._dispersion
                     for values in (
                         self._weights(fitted, everyone),
                         self._residuals(fitted, everyone),
+                        self._skews(fitted),
                     )
                 )
-                precision = trusted(precision, pull)
-                pull += precision * mode
-                evidence = precision[..., None], pull[..., None], np.ones((1, 1))
-                self._log_sds[g] = learn(*evidence, self._log_sds[g], typical).draw(rng)
-                precision += np.exp(-2 * self._log_sds[g])
-                mode += np.clip(pull / precision - mode, -LONGEST_STEP, LONGEST_STEP)
-            skew = _sum_by_level(self._skews(fitted), codes, mode.shape[-1]) / (2 * precision**2)
-            self._effects[g] = mode + skew + rng.standard_normal(mode.shape) / np.sqrt(precision)
+                prior = np.exp(-2 * self._log_sds[g])
+                precision = trusted(curvature, slope) + prior
+                mode += np.clip((slope - prior * mode) / precision, -LONGEST_STEP, LONGEST_STEP)
+                posterior = Effects(mode, precision, curvature, skew)
+                evidence = without_prior(*posterior.moments(), prior)
+                precision, pull = (x[..., None] for x in evidence)
+                learnt = learn(precision, pull, np.ones((1, 1)), self._log_sds[g], typical)
+                self._log_sds[g] = learnt.draw(rng)
+            self._effects[g] = posterior.draw(rng)
             eta += self._of_levels(self._effects[g], g, self._people)
 
 

@@ -39,6 +39,11 @@ def trusted(curvature: Floats, slope: Floats) -> Floats:
     return np.maximum(curvature, np.abs(slope) / LONGEST_STEP)
 
 
+def without_prior(mean: Floats, variance: Floats, precision: Floats) -> tuple[Floats, Floats]:
+    """Take each effect's own prior back out of its posterior, to leave what the data say."""
+    return trusted(1 / variance - precision, mean * precision), mean / variance
+
+
 def learn(
     precision: Floats, pull: Floats, members: Floats, centre: Floats, typical: Floats | float
 ) -> LogSd:
