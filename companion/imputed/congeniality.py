@@ -39,7 +39,7 @@ _TOLERATED_BIAS = 0.5
 """In standard errors. With this bias a 95% interval still covers 92% of the time."""
 
 _PEOPLE_PER_LEVEL = 20
-_BANDS = 20
+_BANDS, _MOST_BANDS = 20, 1000
 
 
 def refuse_bias(
@@ -152,9 +152,9 @@ def _codes(column: pd.Series) -> tuple[Integers, int]:
 
 
 def _bands(column: pd.Series) -> tuple[Integers, int]:
-    """Number a column's values, or if few people share each one, its twentieths."""
+    """Number a column's values, or if they are very many or seldom shared, its twentieths."""
     codes, count = _codes(column)
-    if count * _PEOPLE_PER_LEVEL <= len(codes) or not _is_line(column):
+    if count <= min(len(codes) / _PEOPLE_PER_LEVEL, _MOST_BANDS) or not _is_line(column):
         return codes, count
     values = checks.numbers(column, blanks=True)
     return np.searchsorted(np.nanquantile(values, np.arange(1, _BANDS) / _BANDS), values), _BANDS
