@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from tools import authoring, decks, exercises, trials, validation
 from tools.pages import ROOT, Page, book_pages
 
@@ -127,6 +129,9 @@ def _stop_on(faults: Iterable[str]) -> None:
 def main() -> None:
     # Kernels run side by side, and a progress bar would make outputs depend on the machine's speed.
     os.environ.update(OMP_NUM_THREADS="1", TQDM_DISABLE="1")
+    # The chained model works in single precision, where one last digit can change a long run.
+    if "X86_V3" in np.show_config("dicts")["SIMD Extensions"].get("found", []):
+        os.environ.update(NPY_ENABLE_CPU_FEATURES="X86_V3", OPENBLAS_CORETYPE="Haswell")
     parser = argparse.ArgumentParser(prog="python -m tools", description=__doc__)
     commands = parser.add_subparsers(required=True)
     parsers = {}
