@@ -116,8 +116,10 @@ def diagnostics(propagation: Propagation, cells: Linearised) -> dict[str, Floats
     inverse = ordered_inverse(gram[fixed, fixed])[0]
     moments, shift = gram @ slopes, (propagation.weights - regression.start) @ regression.y
     settled = dots(inverse @ moments[fixed], moments[fixed])
+    # The mean of one person has an influence of rounding error alone, which has no direction.
+    least = (ROUNDING * np.nan_to_num(cells.estimate)) ** 2 / abs(regression.start).sum()
     length, size = (
-        np.sqrt(np.where(x - settled > 10 * ROUNDING * x, x - settled, 0))
+        np.sqrt(np.where(x - settled > 10 * ROUNDING * x + least, x - settled, 0))
         for x in (dots(slopes, moments), squares(cells.influence, abs(regression.start)))
     )
     shift = shift - gram[:, fixed] @ (inverse @ shift[fixed])

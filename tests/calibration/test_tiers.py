@@ -107,6 +107,11 @@ def test_residual_variance_and_diagnostics_follow_their_formulas(independent):
     assert cell["cos_theta"] == pytest.approx(WEIGHTS @ (fitted * change) / lengths)
 
 
+def test_the_mean_of_one_person_has_no_direction():
+    design = calibrated().assign(person=lambda frame: np.arange(len(frame)))
+    assert design.mean("income", by="person")["cos_theta"].isna().all()
+
+
 @pytest.mark.parametrize(("y", "link"), [("employed", "employed"), ("income", "hours")])
 def test_cbi_is_the_sum_over_states_of_share_and_total_variances(y, link):
     result = calibrated()
