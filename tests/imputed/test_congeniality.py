@@ -138,7 +138,8 @@ def test_a_follow_up_does_not_hide_the_bias_in_its_filter():
 
 
 def test_a_code_that_was_imputed_as_an_amount_is_refused():
-    frame = people(zigzag).dropna()
+    # With a third as many people, the check misses this one time in twenty.
+    frame = pd.concat([people(zigzag, seed).dropna() for seed in range(3)], ignore_index=True)
     frame = frame.assign(x=frame["code"] + 3 * frame["x"], y=frame["y"] - frame["x"])
     frame = frame[["x", "y"]].assign(code=frame["code"].mask(frame.index % 5 < 2))
     with pytest.raises(ValueError, match="'y' differs by 'code'"):
