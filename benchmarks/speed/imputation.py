@@ -106,7 +106,7 @@ def _questionnaire(
     default = [("mice", "NULL", 1)] if len(answers) <= PEOPLE_IN_ONE_SURVEY["tenfold"] else []
     for program, method, sweeps in [*default, ("mice, pmm", '"pmm"', 2)]:
         code = _MICE.replace("METHOD", method).replace("COUNT", str(sweeps))
-        call = partial(time_r, code, packages=["mice"], answers=answers)
+        call = partial(time_r, code, packages=["mice", "nnet"], answers=answers)
         yield beside(ours, program, call, agrees, sweeps / 100)
     # miceforest has no default number of sweeps, and its guide uses two.
     yield beside(ours, "miceforest", partial(_miceforest, answers), agrees, 1 / 40)
