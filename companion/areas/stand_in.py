@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from companion._core.arrays import Floats, Integers
+from companion._core.quadrature import tilted_moments
 from companion.areas.density import Density
 from companion.areas.single import SingleModel
 
@@ -21,7 +22,7 @@ _COARSE_LOG_SDS = np.linspace(np.log(1e-5), np.log(8), 14)
 _FINE_POINTS = 48
 _MOST_ROUNDS = 40
 _DAMPING = 0.7  # going only part of the way stops the fit from oscillating when cases are few
-_NODES, _NODE_WEIGHTS = special.roots_hermitenorm(24)
+_NODES = 24
 
 
 class Parameters(NamedTuple):
@@ -82,11 +83,7 @@ class StandIn:
     def _corrections(self, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """Find what the misfit adds to each area's precision, and to its precision x mean."""
         sd = np.sqrt(variance)
-        misfit = self.misfit(mean + sd * _NODES[:, None])
-        weights = special.softmax(np.log(_NODE_WEIGHTS)[:, None] + misfit, axis=0)
-        shift = _NODES @ weights
-        # The nodes cannot measure a density that is much narrower than the gaps between them.
-        narrowing = np.maximum(_NODES**2 @ weights - shift**2, 0.1)
+        shift, narrowing = tilted_moments(lambda z: self.misfit(mean + sd * z[:, None]), _NODES)
         precision = (1 / narrowing - 1) / variance
         return precision, precision * mean + shift / (narrowing * sd)
 

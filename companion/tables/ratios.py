@@ -106,8 +106,8 @@ class Ratio:
 
     def _base(self, estimator: Estimator, cells: Integers) -> "_Base":
         """Completed data sets that share their people share this too, if it only counts them."""
-        kept, key = self.people.latest if self.x is None else {}, cells.tobytes()
-        if key not in kept:
+        kept = self.people.latest if self.x is None else {}
+        if (key := cells.tobytes()) not in kept:
             kept.clear()
             kept[key] = _Base.of(estimator, self._denominator(cells), self.divided)
         return kept[key]

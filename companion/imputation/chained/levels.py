@@ -8,11 +8,11 @@ end. So each level has the binomial likelihood with its own curvature and skew.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from companion._core.arrays import Floats
+from companion._core.quadrature import tilted_moments
 
-_NODES, _NODE_WEIGHTS = special.roots_hermitenorm(12)
+_NODES = 12
 _CANDIDATES = 8
 
 
@@ -26,12 +26,9 @@ class Effects(NamedTuple):
 
     def moments(self) -> tuple[Floats, Floats]:
         """Give the means and variances, by quadrature."""
-        moves = np.multiply.outer(_NODES, self.precision**-0.5)
-        weights = special.softmax((self._misfit(moves).T + np.log(_NODE_WEIGHTS)).T, axis=0)
-        shift = (weights * moves).sum(axis=0)
-        variance = (weights * (moves - shift) ** 2).sum(axis=0)
-        # The nodes cannot measure a density that is much narrower than the gaps between them.
-        return self.mode + shift, np.maximum(variance, 0.1 / self.precision)
+        sd = self.precision**-0.5
+        shift, narrowing = tilted_moments(lambda z: self._misfit(np.multiply.outer(z, sd)), _NODES)
+        return self.mode + sd * shift, narrowing / self.precision
 
     def draw(self, rng: np.random.Generator) -> Floats:
         """Choose among normal draws, by importance resampling."""
