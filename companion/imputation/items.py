@@ -83,8 +83,8 @@ class Item:
 
 def count_together(first: Booleans, second: Booleans | None = None) -> Floats:
     """Count the people marked in both of each pair of rows."""
-    marks = first.astype(np.float32)
-    return (marks @ (marks if second is None else second.astype(np.float32)).T).astype(float)
+    marks = first.astype(float)
+    return marks @ (marks if second is None else second.astype(float)).T
 
 
 def read_item(

@@ -37,12 +37,12 @@ class Coding:
 
         may_skip = (item.reasons == NOT_APPLICABLE).any() or item.undecided.any()
         self._centre, self._unit, self._range = answers.mean(), answers.std(), values[[0, -1]]
-        self._table = np.eye(self.count + 1, dtype=np.float32)[:, 1 : self.count + may_skip]
-        self.knots: Floats = np.zeros(0, np.float32)
+        self._table = np.eye(self.count + 1)[:, 1 : self.count + may_skip]
+        self.knots: Floats = np.zeros(0)
         self.has_line = item.levels is None and len(values) > 2
         if self.has_line:
             standard = np.pad((self.levels - self._centre) / self._unit, (0, 1 + self.has_amount))
-            self._table = np.column_stack([self._table, standard.astype(np.float32)])
+            self._table = np.column_stack([self._table, standard])
 
     def categories(self, values: Floats) -> Integers:
         """Number each value's category. A blank, which does not apply, comes after them all."""
@@ -59,14 +59,14 @@ class Coding:
         terms = self._table.take(categories, axis=0)
         if self.has_amount:
             # Two amounts that extrapolated from each other could run away together.
-            standard = (values.clip(*self._range) - self._centre).astype(np.float32)
+            standard = values.clip(*self._range) - self._centre
             standard[categories != self.count - 1] = 0
-            terms[..., -1] += standard / np.float32(self._unit)
+            terms[..., -1] += standard / self._unit
         return with_bends(terms, self.knots)
 
 
 def quartiles(amounts: Floats) -> Floats:
-    return np.unique(np.quantile(amounts, [0.25, 0.5, 0.75])).astype(amounts.dtype)
+    return np.unique(np.quantile(amounts, [0.25, 0.5, 0.75]))
 
 
 def with_bends(terms: Floats, knots: Floats) -> Floats:

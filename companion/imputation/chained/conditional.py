@@ -57,7 +57,7 @@ class Conditional:
                 shares = -np.diff(beyond, axis=1, prepend=1, append=0)
                 totals = np.cumsum(shares * np.exp(tilts - tilts.max())[self._order, None], axis=1)
                 beyond = 1 - totals[:, :-1] / np.maximum(totals[:, -1:], np.finfo(float).tiny)
-            categories = (beyond > rng.random(shape, np.float32)[:, :, None]).sum(2, np.int16)
+            categories = (beyond > rng.random(shape)[:, :, None]).sum(2, np.int16)
             values = np.append(self._coding.levels, np.nan)[self._order].take(categories)
         if self._line:
             predictions = self._line.linear_predictor(self._everyone)[:, 0]

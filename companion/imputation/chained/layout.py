@@ -33,7 +33,7 @@ class Terms:
     def __init__(self, study: Study, codings: Mapping[str, Coding], chains: int) -> None:
         people, self._codings = len(study.survey), codings
         self.groups = {item.name: group for group, item in enumerate(study.items, start=1)}
-        blocks = {0: np.ones((people, 1), np.float32)}
+        blocks = {0: np.ones((people, 1))}
         factors: dict[int, tuple[Integers, int]] = {}
         self._centres: dict[str, Floats] = {}
         lines: list[int] = []
@@ -66,7 +66,7 @@ class Terms:
                 blocks[group] = terms - terms.mean(axis=0)
         groups = np.repeat(list(blocks), [block.shape[1] for block in blocks.values()])
         _refuse_too_large(study, codings, len(groups), chains)
-        terms = np.tile(np.hstack(list(blocks.values()), dtype=np.float32), (chains, 1, 1))
+        terms = np.tile(np.hstack(list(blocks.values())), (chains, 1, 1))
         families = 2 * groups
         families[np.searchsorted(groups, lines, side="right") - 1] += 1
         self.x = Predictors(terms, groups, families, factors, study.survey, study.survey_terms)
@@ -90,7 +90,7 @@ class Terms:
 
     def _centred(self, item: Item) -> Floats:
         terms = self._codings[item.name].terms(item.answers)
-        self._centres[item.name] = terms[~item.wanted].mean(axis=0, dtype=float).astype("f")
+        self._centres[item.name] = terms[~item.wanted].mean(axis=0)
         return (terms - self._centres[item.name]) * ~item.wanted[:, None]
 
 

@@ -22,7 +22,7 @@ _MAIN_EFFECTS = (2.5, 0.7)
 _TRENDS = (0.1, 0.05)
 _BETWEEN_SURVEYS = (0.15, 0.1)
 _RELAXATION = 0.6
-_ROUNDING = 1e-5  # of a Hessian that was summed in single precision
+_ROUNDING = 1e-5  # keeps a Hessian positive definite where terms are collinear
 
 
 class Step(NamedTuple):
@@ -76,7 +76,7 @@ class Multilevel:
         # What `factor` last saw: the prior precisions, roots of the posterior covariances of b
         # given B and of B, and the posterior variances of b.
         self._precision, self._b_precision = np.ones((count, 1, terms)), np.ones(self._b.shape)
-        self._root = np.zeros((*self.theta.shape, terms), np.float32)
+        self._root = np.zeros((*self.theta.shape, terms))
         self._b_root = np.zeros((count, width * terms, width * terms))
         self._variance = np.zeros(self.theta.shape)
 
@@ -115,7 +115,7 @@ class Multilevel:
         """Find the way to the mode that each chain's gradient implies."""
         count, chains = len(gradient), gradient.shape[-1]
         pull = (self._precision * (self.theta - self._x @ self._b))[..., None]
-        local = self._root @ (gradient - pull).astype(np.float32)
+        local = self._root @ (gradient - pull)
         pull = pull + self._precision[..., None] * (self._root.mT @ local)
         pull = (self._x.T @ pull.reshape(count, len(self._x), -1)).reshape(count, -1, chains)
         return Step(
@@ -126,7 +126,7 @@ class Multilevel:
         """Give theta and B, with a last axis for the chains, after a step."""
         change = (self._b_root.mT @ step.common).reshape(*self._b.shape, -1)
         pull = self._precision[..., None] * _combine(self._x, change)
-        local = step.local.astype(np.float32) + self._root @ pull.astype(np.float32)
+        local = step.local + self._root @ pull
         return self.theta[..., None] + self._root.mT @ local, self._b[..., None] + change
 
     def reach(self, step: Step) -> Floats:
@@ -159,7 +159,7 @@ class Multilevel:
 
     def draw(self, step: Step, blend: Blend, rng: np.random.Generator) -> Floats:
         """Draw the coefficients of every survey, about the end of each chain's step."""
-        noisy = Step(*(part + rng.standard_normal(part.shape, np.float32) for part in step))
+        noisy = Step(*(part + rng.standard_normal(part.shape) for part in step))
         theta, b = self._after(noisy)
         if len(self._informed) == len(self._covariates):
             return theta

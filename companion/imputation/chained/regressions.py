@@ -90,7 +90,7 @@ class Regression(ABC):
     ) -> None:
         rows = np.flatnonzero(np.isin(x.survey, x.survey[~np.isnan(y[0])]))
         self._x, self._people, y = x, People(rows, x.survey), y.take(rows, axis=1)
-        self._y, self._asked = np.nan_to_num(y), (~np.isnan(y)).astype(np.float32)
+        self._y, self._asked = np.nan_to_num(y), (~np.isnan(y)).astype(float)
         self._columns = np.flatnonzero(np.isin(x.groups, chosen))
         informed = self._people.surveys
         self._place = np.cumsum(np.isin(np.arange(len(x.covariates)), informed)) - 1
@@ -151,7 +151,7 @@ class Regression(ABC):
 
     def linear_predictor(self, people: People) -> Floats:
         """Apply each chain's last draw to some people."""
-        eta: Floats = np.empty((*self._shape, len(people.rows)), np.float32)
+        eta: Floats = np.empty((*self._shape, len(people.rows)))
         for survey, run, terms in people.runs(self._x.terms):
             np.matmul(self._drawn[survey], terms.mT, out=eta[..., run])
         if (offsets := self._offsets(people)) is not None:
@@ -181,13 +181,13 @@ class Regression(ABC):
 
     def _widened(self, coefficients: Floats) -> Floats:
         """Give zeros to the terms that were not chosen, which is quicker than removing them."""
-        wide = np.zeros((*coefficients.shape[:-1], len(self._x.groups)), np.float32)
+        wide = np.zeros((*coefficients.shape[:-1], len(self._x.groups)))
         wide[..., self._columns] = coefficients
         return wide
 
     def _gradient(self, offsets: Floats | None) -> Floats:
         theta = self._widened(self._model.theta.swapaxes(0, 1))
-        sums = np.zeros((len(theta), *self._shape, theta.shape[-1]), np.float32)
+        sums = np.zeros((len(theta), *self._shape, theta.shape[-1]))
         for survey, run, terms in self._people.runs(self._x.terms):
             own = self._place[survey]
             eta = theta[own] @ terms.mT
@@ -198,7 +198,7 @@ class Regression(ABC):
 
     def _hessians(self, chosen: Booleans, offsets: Floats | None) -> Floats:
         """Use the first chain's predictors, since the others' would give much the same."""
-        theta = self._model.theta.astype(np.float32)
+        theta = self._model.theta
         sums: Floats = np.zeros((chosen.sum(), *theta.shape[1:], theta.shape[2]))
         for survey, run, (terms,) in self._people.runs(self._x.terms[:1]):
             terms, own = terms.take(self._columns, axis=1), self._place[survey]
@@ -216,7 +216,7 @@ class Regression(ABC):
 
     def _of_levels(self, effects: Floats, group: int, people: People) -> Floats:
         codes = self._x.factors[group][0].take(people.rows, axis=1)
-        pairs = zip(effects.astype(np.float32), codes, strict=True)
+        pairs = zip(effects, codes, strict=True)
         return np.array([own.take(levels, axis=1) for own, levels in pairs])
 
     def _draw_effects(self, rng: np.random.Generator, turns: int) -> None:
@@ -255,8 +255,8 @@ class Logits(Regression):
     ) -> None:
         counts = np.bincount(categories)
         self._tree = tree = Tree(counts)
-        y = np.full((len(counts) - 1, len(x.survey)), np.nan, np.float32)
-        sides = np.where(tree.below | tree.above, tree.below, np.float32(np.nan))
+        y = np.full((len(counts) - 1, len(x.survey)), np.nan)
+        sides = np.where(tree.below | tree.above, tree.below, np.nan)
         y[:, rows] = sides.take(categories, axis=1)
         odds = (tree.below @ counts) / (tree.above @ counts)
         super().__init__(x, chosen, y, np.log(odds), Slide(*tree.slide()) if len(y) > 1 else None)
@@ -278,7 +278,7 @@ class Logits(Regression):
         eta = self.linear_predictor(people)
         # The posterior is skewed away from even odds. Normal draws about its mode would inflate a
         # rare answer by the factor exp(v / 2), where v is the variance of the linear predictor.
-        variance = (self._model.effective_terms / self._mass).astype(np.float32)
+        variance = self._model.effective_terms / self._mass
         eta += variance[:, None] * (_expit(eta) - 0.5)
         return self._tree.beyond(_expit(np.negative(eta, out=eta)))
 
@@ -289,7 +289,7 @@ class Line(Regression):
     always_refit = True  # the Hessians must match the residual variance
 
     def __init__(self, x: Predictors, chosen: list[int], rows: Integers, amounts: Floats) -> None:
-        y = np.full((1, len(x.survey)), np.nan, np.float32)
+        y = np.full((1, len(x.survey)), np.nan)
         y[0, rows], self._count, self._squares = amounts, len(rows), 0.0
         super().__init__(x, chosen, y, np.zeros(1))
 
