@@ -22,7 +22,7 @@ parts:
       - file: book/13_does_it_cover.ipynb
   - caption: IV. Your own survey
     chapters:
-      - file: book/14_raw_file_to_table.ipynb
+      - file: book/15_raw_file_to_table.ipynb
   - caption: Appendices
     chapters:
       - file: book/notation.md
