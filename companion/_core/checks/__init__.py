@@ -22,6 +22,7 @@ from companion._core.checks.options import (
     switches,
     whole_number,
     within_limit,
+    within_memory,
 )
 from companion._core.checks.spelling import as_text, find, folded, position, same_labels
 from companion._core.checks.values import (
@@ -66,5 +67,6 @@ __all__ = [
     "weights",
     "whole_number",
     "within_limit",
+    "within_memory",
     "without_codes",
 ]

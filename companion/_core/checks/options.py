@@ -11,6 +11,9 @@ from pandas.api import types
 
 from companion._core.arrays import Seed
 
+MOST_NUMBERS = 250_000_000
+"""The budget for memory: no job holds more numbers at once than this, which is 2 GB of them."""
+
 
 def listed(values: Iterable[Any], most: int = 6) -> str:
     """Quote the first few values for an error message."""
@@ -30,6 +33,11 @@ def within_limit(count: int, limit: int, what: str, remedy: str) -> None:
     """Refuse a job past a stated limit. Call it before allocating."""
     if count > limit:
         raise ValueError(f"This needs {count:,} {what}, and the limit is {limit:,}. {remedy}")
+
+
+def within_memory(count: int, what: str, remedy: str) -> None:
+    """Refuse a job that would hold more numbers than the budget. Call it before allocating."""
+    within_limit(count, MOST_NUMBERS, what, remedy)
 
 
 def whole_number(value: Any, name: str, *, minimum: int = 1) -> int:
