@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, special
 
-from companion._core import checks, intervals
+from companion._core import checks, intervals, rubin
 from companion._core.arrays import Floats
 from companion._core.display import Displayed
 from companion.imputation import aligning
@@ -142,14 +141,13 @@ class Pooled(Displayed):
         chosen = labels.get_indexer(wanted)
         gaps = self._estimates[:, chosen] - null
         within = self._covariances.mean(axis=0)[np.ix_(chosen, chosen)]
-        scale = np.sqrt(np.diag(within))
-        usable = np.isfinite(gaps).all() and np.isfinite(within).all() and scale.all()
-        if not usable or np.linalg.eigvalsh(within / np.outer(scale, scale))[0] < 1e-10:
+        statistic, df, p_value = rubin.wald_test(gaps, within, self._complete_df[chosen].min())
+        if np.isnan(statistic):
             raise ValueError(
                 f"Among {checks.listed(wanted)}, a term is blank, has no variance or is fixed by "
                 "the others, as the last of a set of shares is. Leave it out of the test."
             )
-        return _d1(gaps, within, float(self._complete_df[chosen].min()))
+        return JointTest(statistic, len(chosen), df, p_value)
 
     def _describe(self) -> tuple[str, pd.DataFrame]:
         heading = f"Pooled over {self.m} imputations."
@@ -241,7 +239,10 @@ def pool(
     if (diagonals < 0).any():
         raise ValueError("Some variances are negative. Pass the squared standard errors.")
     complete_df = aligning.complete_df(df, template)
-    figures = _rubin(points, diagonals, complete_df, level)
+    figures = rubin.combine(points, diagonals, complete_df)._asdict()
+    error = figures["standard_error"] = np.sqrt(figures.pop("variance"))
+    limits = intervals.symmetric(figures["estimate"], error, figures["df"], level)
+    figures["low"], figures["high"] = limits
     return Pooled(
         **{name: aligning.like(template, values) for name, values in figures.items()},
         m=len(points),
@@ -278,59 +279,3 @@ def _read_fits(fits: list[Any]) -> tuple[list[Any], list[Any], float]:
         # With clustered errors, statsmodels keeps the clusters' degrees of freedom apart.
         df = min(df, getattr(fit, "df_resid_inference", getattr(fit, "df_resid", np.inf)))
     return estimates, covariances, df
-
-
-def _rubin(points: Floats, variances: Floats, complete_df: Floats, level: float) -> dict[str, Any]:
-    m = len(points)
-    estimate, within = points.mean(axis=0), variances.mean(axis=0)
-    between = (points - points[0]).var(axis=0, ddof=1)  # exactly 0 if the estimates are equal
-    added = (1 + 1 / m) * between
-    total = within + added
-    with np.errstate(divide="ignore", invalid="ignore"):
-        lost = np.where(total == 0, 0.0, added / total)
-        # With no sampling variance to estimate, the complete-data df set no limit.
-        limit = np.where(lost == 1, np.inf, _shrunk(complete_df) * (1 - lost))
-        df = 1 / (lost**2 / (m - 1) + 1 / limit)
-    low, high = intervals.symmetric(estimate, np.sqrt(total), df, level)
-    return {
-        "estimate": estimate,
-        "standard_error": np.sqrt(total),
-        "low": low,
-        "high": high,
-        "df": df,
-        "missing_information": lost + (1 - lost) * 2 / (df + 3),
-        "within": within,
-        "between": between,
-    }
-
-
-def _shrunk(df: Any) -> Any:
-    """Give df (df + 1) / (df + 3), in a form that holds for infinite df."""
-    return df * (1 - 2 / (df + 3))
-
-
-def _d1(gaps: Floats, within: Floats, complete_df: float) -> JointTest:
-    m, k = gaps.shape
-    whitened = linalg.solve_triangular(np.linalg.cholesky(within), gaps.T, lower=True)
-    increase = (1 + 1 / m) * whitened.var(axis=1, ddof=1).mean()
-    statistic = float((whitened.mean(axis=1) ** 2).mean() / (1 + increase))
-    with np.errstate(divide="ignore"):
-        df = float(_d1_df(increase, k, m, np.float64(_shrunk(complete_df))))
-    tail = special.chdtrc(k, k * statistic) if np.isinf(df) else special.fdtrc(k, df, statistic)
-    return JointTest(statistic, k, df, float(tail))
-
-
-def _d1_df(increase: np.float64, k: int, m: int, limit: np.float64) -> np.float64:
-    t = k * (m - 1)
-    if t <= 4:
-        large_sample = t * (1 + 1 / k) * (1 + 1 / increase) ** 2 / 2
-    else:
-        large_sample = 4 + (t - 4) * (1 + (1 - 2 / t) / increase) ** 2
-        a = increase * t / (t - 2)
-        c1, c2 = limit - 2 * (1 + a), limit - 4 * (1 + a)
-        if 0 < c2 < np.inf:  # Reiter (2007), equations 1 and 2
-            series = c1 / (1 + a) ** 2 + (8 * c1 / c2 + 4) / (1 + a) + 4 / c1
-            series += 16 * c1 / c2**2 + 8 / c2
-            return 4 + c2 / (1 + a**2 * series / (t - 4))
-    # Where Reiter's expansion does not hold, combine the two limits as Barnard and Rubin do.
-    return 1 / (1 / large_sample + (1 + increase) / limit)
