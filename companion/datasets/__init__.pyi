@@ -4,5 +4,6 @@ from .files import nhanes as nhanes
 from .files import slovenia as slovenia
 from .files import stored_study as stored_study
 from .files import tax_units as tax_units
+from .plots import plot_states as plot_states
 from .polls import SimulatedPolls as SimulatedPolls
 from .polls import simulate_polls as simulate_polls
