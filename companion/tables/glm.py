@@ -1,21 +1,73 @@
 """Fit a weighted generalised linear model, by iteratively reweighted least squares.
 
-The coefficients b solve ``sum(w * x * (y - mean(x'b))) = 0``. Every link is canonical, so the
-information is ``sum(w * variance(mean) * x x')``, and each step is Newton's. Nothing here knows
-of a design: `regression` turns a fit into standard errors.
+The coefficients b solve ``sum(w * x * (y - mean(offset + x'b))) = 0``. Every link is canonical,
+so the information is ``sum(w * variance(mean) * x x')``, and each step is Newton's. Nothing here
+knows of a design: `regression` turns a fit into standard errors.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from companion._core import checks
-from companion._core.arrays import Floats, batches, expit
-from companion.tables.formulas import Model
+from companion._core import checks, regressors
+from companion._core.arrays import Booleans, Floats, Integers, batches, expit, is_binary
 
 _MOST_STEPS = 25
+
+
+@dataclass(frozen=True)
+class ModelMatrix:
+    """Each coefficient has a row of ``x`` and a name, and belongs to one of the ``terms``."""
+
+    x: Floats
+    names: list[str]
+    terms: tuple[int, ...]
+
+    @cached_property
+    def orthonormal(self) -> tuple[Floats, Floats]:
+        """Give a basis in which a year and its square cost no digits, and the way back from it."""
+        parts = [np.linalg.qr(self.x[:, some].T, mode="r") for some in batches(*self.x.T.shape)]
+        triangle = np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
+        if len(tied := regressors.collinear(triangle)):
+            *others, last = (self.names[k] for k in tied)
+            cause = f"follows from {checks.listed(others)}" if others else "is zero for everyone"
+            raise ValueError(f"The terms are collinear: {last!r} {cause}. Leave a term out.")
+        back = np.linalg.inv(triangle)
+        return back.T @ self.x, back
+
+    def people(self, among: Booleans) -> Integers:
+        """Count the people behind each coefficient.
+
+        An indicator compares its level with the reference level, and rests on the smaller. The
+        intercept rests on the smallest reference level.
+        """
+        nonzero, indicator, constant = self._kinds
+        counts = np.array([np.count_nonzero(row & among) for row in nonzero])
+        counts[~indicator], terms = np.count_nonzero(among), np.array(self.terms)
+        for term in np.unique(terms[indicator]):
+            if (reference := ~nonzero[terms == term].any(axis=0)).any():
+                limited = (terms == term) | constant
+                counts[limited] = np.minimum(counts[limited], np.count_nonzero(among & reference))
+        return counts
+
+    @cached_property
+    def _kinds(self) -> tuple[Booleans, Booleans, Booleans]:
+        nonzero, binary = self.x != 0, is_binary(self.x)
+        constant = binary & nonzero.all(axis=1)
+        return nonzero, binary & ~constant, constant
+
+
+class Model(NamedTuple):
+    """The ``rows`` that have every variable, with their outcome, offset and predictors."""
+
+    rows: Booleans
+    blanks: int
+    y: Floats
+    offset: Floats
+    matrix: ModelMatrix
 
 
 class Family(NamedTuple):
@@ -27,9 +79,15 @@ class Family(NamedTuple):
     bounds: tuple[float, float]
 
 
+def _first_log_odds(y: Floats) -> Floats:
+    """Step from the overall log odds, with 1/4 as the variance so as never to overshoot."""
+    share = y.mean()
+    return np.log(share / (1 - share)) + 4 * (y - share)
+
+
 FAMILIES = {
     "gaussian": Family(np.positive, np.ones_like, np.zeros_like, (-np.inf, np.inf)),
-    "binomial": Family(expit, lambda p: p * (1 - p), lambda y: 2 * y - 1, (0, 1)),
+    "binomial": Family(expit, lambda p: p * (1 - p), _first_log_odds, (0, 1)),
     "poisson": Family(np.exp, np.positive, lambda y: np.log(y / 2 + y.mean() / 2), (0, np.inf)),
 }
 
@@ -84,9 +142,11 @@ def fit_glm(model: Model, family: str, weights: Floats) -> GlmFit:
             f"from {y.min():g} to {y.max():g}. Recode it with assign."
         )
     basis, back = model.matrix.orthonormal
-    solution, information, running = _newton(model, chosen, weights, basis @ chosen.start(y))
+    start = basis @ (chosen.start(y) - model.offset)
+    solution, information, running = _newton(model, chosen, weights, start)
     if running is None:
-        return GlmFit(model, chosen, solution, information, chosen.mean(solution @ basis))
+        means = chosen.mean(model.offset + solution @ basis)
+        return GlmFit(model, chosen, solution, information, means)
     if (weights < 0).any():
         raise ValueError(
             "The regression has no finite answer, perhaps because some weights are "
@@ -106,7 +166,7 @@ def _newton(
 ) -> tuple[Floats, Floats, Floats | None]:
     """Give the solution, the information, and the last step if the solution is still running."""
     x, y = model.matrix.orthonormal[0], model.y
-    solution, step, predictor = start, np.ones_like(start), start @ x
+    solution, step, predictor = start, np.ones_like(start), model.offset + start @ x
     for _ in range(_MOST_STEPS):
         information, score = np.zeros((len(x), len(x))), np.zeros(len(x))
         for some in batches(len(y), 4 * len(x)):
