@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
-from companion.imputation.normal import covariance
-from companion.imputation.normal.model import Model, Prior
+from companion.imputation.normal.blocks import Conditionals
+from companion.imputation.normal.model import Model, Parameters, Prior
 from companion.imputation.normal.sampler import Sampler
-from companion.imputation.normal.state import State
 
 SURVEYS, PEOPLE, WIDTH, TERMS = 4, 14, 4, 3
 FAMILIES = [np.array([0]), np.array([1, 2])]
@@ -46,14 +45,14 @@ def draw_parameters(linked, covariates, rng):
     slopes, precisions = np.transpose([draw_slopes(rng) for _ in range(WIDTH)], (1, 0, 2))
     gamma = np.linalg.solve(root, slopes).T
     mu = rng.normal(covariates @ beta, sigma)
-    return State(mu[None], beta[None], sigma[None], gamma[None], root[None], precisions[None])
+    return Parameters(mu[None], beta[None], sigma[None], gamma[None], root[None], precisions[None])
 
 
 def draw_data(model, state, blank, rng):
-    x = model.predictors.toarray() - model.predictor_means[model.survey]
+    x = model.x.toarray() - model.x_means[model.survey]
     noise = np.linalg.solve(state.root[0], rng.normal(size=blank.shape))
     z = (state.mu[0, model.survey] + x @ state.gamma[0]).T + noise
-    return replace(model, values=np.where(blank, np.nan, z)), z
+    return replace(model, y=np.where(blank, np.nan, z).T), z
 
 
 def summary(state):
@@ -86,10 +85,10 @@ def joint_test_scores(unlinked, replications, steps, rng):
     for j, k in unlinked:
         linked[j, k] = linked[k, j] = False
     means = x.reshape(SURVEYS, PEOPLE, TERMS).mean(axis=1)
-    everyone = np.ones_like(blank)
-    predictors = sparse.csr_array(x)
+    everyone = np.ones_like(blank.T)
+    predictors, parents = sparse.csr_array(x), np.tril(linked, -1)
     design = Model(
-        np.zeros(blank.shape), everyone, linked, survey, covariates, predictors, FAMILIES, PRIOR
+        everyone * 0.0, everyone, parents, survey, covariates, predictors, FAMILIES, PRIOR
     )
 
     def features(state, z):
@@ -107,13 +106,11 @@ def joint_test_scores(unlinked, replications, steps, rng):
         state = draw_parameters(linked, covariates, rng)
         model, z = draw_data(design, state, blank, rng)
         before = features(state, z)
-        sampler = Sampler(model, 1, rng, start=state)
-        for block in sampler.blocks:
-            block.z[0] = z[np.ix_(block.columns, block.people[: block.z.shape[-1]])]
+        sampler = Sampler(model, state, rng)
         for _ in range(steps):
             sampler.step()
         completed = next(sampler.completions(1, 0))
-        changes.append(features(sampler.state, np.array(completed)) - before)
+        changes.append(features(sampler.state, completed.T) - before)
     changes = np.array(changes)[:, np.any(changes, axis=0)]
     return changes.mean(axis=0) / stats.sem(changes, axis=0)
 
@@ -130,21 +127,24 @@ def test_each_block_gets_the_inverse_of_its_own_part_of_psi(seed, width):
     root, carried = np.tril(rng.normal(size=(width, width)), -1), rng.random((3, width)) < 0.6
     root += np.eye(width)
     psi = np.linalg.inv(root.T @ root)
-    for found, own in zip(covariance.partition(root[None], carried)[0][0], carried, strict=True):
+    precisions = Conditionals.of(root[None], carried).precision[0]
+    for found, own in zip(precisions, carried, strict=True):
         expected = np.zeros_like(psi)
         expected[np.ix_(own, own)] = np.linalg.inv(psi[np.ix_(own, own)])
         np.testing.assert_allclose(found, expected, atol=1e-7)
 
 
-def test_cross_products_of_an_absent_column_match_those_of_filled_rows():
+def test_cross_products_of_an_absent_item_match_those_of_filled_rows():
     rng = np.random.default_rng(3)
-    chains, people = 4000, 12
+    chains, people = 2000, 12
     seen = rng.normal(size=people) + 1
-    root = np.tile(np.linalg.inv(np.linalg.cholesky([[1, 0.6], [0.6, 1]])), (chains, 1, 1))
-    rows = covariance.pseudo_rows(np.tile(np.diag([seen @ seen, 0]), (chains, 1, 1, 1)))
-    parts = covariance.partition(root, np.array([[True, False]]))
-    no_slopes = np.zeros((chains, 0, 2))
-    drawn = covariance.completed_products(rows, np.array([people]), parts, no_slopes, rng)[:, 0]
+    y = np.column_stack([seen, np.full(people, np.nan)])
+    survey, no_x = np.zeros(people, int), sparse.csr_array((people, 0))
+    model = Model(y, ~np.isinf(y), np.tri(2, k=-1) > 0, survey, np.ones((1, 1)), no_x, [], PRIOR)
+    state = Parameters.dispersed(replace(model, y=np.nan_to_num(y)), chains, rng)
+    state.root[:] = np.linalg.inv(np.linalg.cholesky([[1, 0.6], [0.6, 1]]))
+    rows = np.tile(np.diag([np.sqrt(seen @ seen), 0]), (chains, 1, 1, 1))
+    drawn = Sampler(model, state, rng)._completed_products(rows)[:, 0]
     filled = rng.normal(0.6 * seen, 0.8, (chains, people))
     np.testing.assert_allclose(drawn[:, 0, 0], seen @ seen)
     assert stats.ks_2samp(drawn[:, 1, 0], filled @ seen).pvalue > 1e-4

@@ -1,6 +1,6 @@
-"""BDA3's model, for amounts.
+"""BDA3's hierarchical normal model, for amounts (chapters 2 and 3).
 
-`fit` goes between a study and arrays. `model` holds what is known, `state` holds the parameters,
-and `sampler` orders the steps. The people's blanks move in `blocks` and `cells`. `tallies` adds
-them up, and `covariance` and `means` draw the parameters from those sums.
+`fit` goes between a study and arrays. `model` holds the data, the prior and the parameters.
+`blocks` draws people's blanks and adds up their values, and `sampler` draws the parameters from
+those sums.
 """

@@ -1,139 +1,150 @@
-"""Hold people in blocks that carry the same columns, and move their blanks.
+"""Hold people in blocks that carry the same items, draw their blanks, and add up their values.
 
-A column that a block does not carry is integrated out, so that its imputations cannot pin the
-parameters that produced them.
+An item that a block does not carry is integrated out, so that its imputations cannot hold in place
+the parameters that produced them (chapter 3, "Impute less, mix faster"). The blanks among the items
+that it does carry are its *holes*.
 """
 
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
-from companion._core.arrays import Booleans, Floats, Integers
-from companion.imputation.normal.cells import Blanks, Regressions
-from companion.imputation.normal.covariance import Partition
+from companion._core.arrays import Booleans, Floats, Integers, indicators, inverse_root
 from companion.imputation.normal.model import Model
-from companion.imputation.normal.normals import normal_from_precision
-from companion.imputation.normal.state import State
 
-# A pattern of blanks this common is worth a block of its own.
-_COMMON_SHARE = 0.05
+_COMMON_SHARE = 0.05  # a pattern of blanks this common is worth a block of its own
 
 
-class Block:
-    """People who carry the same columns, with the values that each chain now gives them.
+class Conditionals(NamedTuple):
+    """Psi as each block sees it. The first two axes are chains and blocks.
 
-    The first ``moving`` of the ``people`` have a blank, and ``z`` holds their values by
-    chain, column and person. ``fixed`` holds the answers of the rest. Each part is sorted by
-    survey: ``local`` is a person's place in ``surveys``, and ``starts`` is where each run begins
-    in ``z``.
+    ``precision`` inverts the part of Psi that the block carries, and is zero elsewhere. A row of
+    residuals e, zero in the other items, is completed as ``e + e @ slopes + noise @ root``, for
+    standard normal noise. That is the conditional distribution (2.8).
     """
 
-    def __init__(self, model: Model, people: Integers, columns: Integers, chains: int) -> None:
-        people = people[np.argsort(model.survey[people], kind="stable")]
-        values = model.values[np.ix_(columns, people)]
-        moves = np.isnan(values).any(axis=0)
+    precision: Floats
+    slopes: Floats
+    root: Floats
 
-        self.columns, self.carries = columns, np.zeros(len(model.values), dtype=bool)
-        self.carries[columns] = True
-        self.people, self.moving = np.concatenate([people[moves], people[~moves]]), int(moves.sum())
-        self.surveys, self.local, self.sizes = np.unique(
-            model.survey[self.people], return_inverse=True, return_counts=True
-        )
-        self.starts = np.flatnonzero(np.diff(self.local[: self.moving], prepend=-1))
-        self.x = model.predictors[self.people]
-        self.moving_x = self.x[: self.moving].T.tocsr()
-        self._x_means = model.predictor_means[self.surveys]
+    @classmethod
+    def of(cls, root: Floats, carried: Booleans) -> "Conditionals":
+        """With K the inverse of Psi, the absent items a have the conditional precision K_aa."""
+        whole = (root.mT @ root)[:, None]
+        absent = ~carried[:, :, None] & ~carried[:, None, :]
+        padded = np.where(absent, whole, np.eye(carried.shape[1]))
+        absent_root = inverse_root(padded) * absent
+        slopes = -whole @ absent_root.mT @ absent_root * carried[:, :, None]
+        precision = (whole + slopes @ whole) * carried[:, :, None] * carried[:, None, :]
+        return cls(precision, slopes, absent_root)
 
-        self.fixed, values = values.compress(~moves, axis=1), values.compress(moves, axis=1)
-        self.blank = np.isnan(values)
-        self.z = np.tile(np.where(self.blank, 0, values), (chains, 1, 1))
-        turns = self.blank.cumsum(axis=0, dtype=np.int8) * self.blank
-        self._blanks = [
-            Blanks(turns == turn, self.local[: self.moving], len(self.surveys), self.x)
-            for turn in range(1, turns.max(initial=0) + 1)
-        ]
 
-    def _mean_terms(self, state: State) -> tuple[Floats, Floats]:
-        """Give the intercept of each survey and the slopes, for predictors that are not centred."""
-        mu = state.mu.take(self.surveys, axis=1).take(self.columns, axis=2)
-        slopes = state.gamma.take(self.columns, axis=2)
-        return mu - self._x_means @ slopes, slopes
+class Blocks:
+    """Each person's ``block``, and the items that each block has ``carried``.
 
-    def _own(self, matrix: Floats) -> Floats:
-        return matrix.take(self.columns, axis=1).take(self.columns, axis=2)
+    A *group* is a block's people in one survey.
+    """
 
-    def _regressions(self, state: State, precision: Floats) -> Regressions:
-        precision = self._own(precision)
-        diagonal = precision.diagonal(axis1=1, axis2=2)[..., None]
-        scaled = precision / diagonal
-        intercepts, slopes = self._mean_terms(state)
-        weights = np.eye(len(self.columns)) - scaled
-        return Regressions(weights, scaled @ intercepts.mT, scaled @ slopes.mT, diagonal**-0.5)
+    def __init__(self, model: Model) -> None:
+        carried, surveys = _items_to_carry(model), len(model.covariates)
+        self.block = _patterns(carried)
+        _, first, self.sizes = np.unique(self.block, return_index=True, return_counts=True)
+        self.carried, self.holes = carried[first], carried & np.isnan(model.y)
+        groups, self.group = np.unique(self.block * surveys + model.survey, return_inverse=True)
+        self.group_block, self.group_survey = np.divmod(groups, surveys)
+        self.group_sizes = np.bincount(self.group)[:, None]
 
-    def sweep(self, state: State, precision: Floats, rng: np.random.Generator) -> None:
-        """Draw every blank, given the other columns."""
-        if self.moving:
-            regressions = self._regressions(state, precision)
-            for blanks in self._blanks:
-                blanks.draw(self.z, regressions, rng)
 
-    def redraw_blanks(self, state: State, precision: Floats, rng: np.random.Generator) -> None:
-        """Draw each person's blanks together, which one column at a time is slow to do."""
-        precision = self._own(precision)
-        intercepts, slopes = self._mean_terms(state)
-        counts = self.blank.sum(axis=0)
-        for count in np.unique(counts[counts > 1]):  # a lone blank has just been drawn afresh
-            rows = np.flatnonzero(counts == count)
-            blanks = np.nonzero(self.blank[:, rows].T)[1].reshape(-1, count)
-            gaps = self.z[..., rows].mT - intercepts[:, self.local[rows]]
-            if slopes.size:
-                x = self.x[rows]
-                gaps -= np.array([x @ chain for chain in slopes])
-            pull = (gaps @ precision)[:, np.arange(len(rows))[:, None], blanks]
-            among = precision[:, blanks[:, :, None], blanks[:, None, :]]
-            self.z[:, blanks, rows[:, None]] += normal_from_precision(among, -pull, rng)
+class People:
+    """Some ``rows`` of the data, sorted by block. Each method works on one chain."""
 
-    def complete(
-        self, state: State, part: Partition, chain: int, rng: np.random.Generator, out: Floats
+    def __init__(self, model: Model, blocks: Blocks, chosen: Booleans) -> None:
+        rows = np.flatnonzero(chosen)
+        self.rows = rows[np.argsort(blocks.block[rows], kind="stable")]
+        self._block, self._survey = blocks.block[self.rows], model.survey[self.rows]
+        self._x, self._x_means = model.x[self.rows], model.x_means
+        self.y, holes = np.nan_to_num(model.y[self.rows]), blocks.holes[self.rows]
+        ends = np.searchsorted(self._block, np.arange(len(blocks.sizes) + 1))
+        self._runs = [slice(*pair) for pair in pairwise(ends)]
+        self._by_group = indicators(blocks.group[self.rows], len(blocks.group_sizes)).T
+        # Each block's predictors get rows of their own, so that one product serves every block.
+        self._x_by_block = sparse.block_diag([self._x[run].T for run in self._runs], "csr")
+        self._x_sums = (self._by_group @ self._x).toarray()
+        self._x_products = (self._x_by_block @ self._x).toarray()
+
+        # People with as many holes are drawn together, and those of one pattern share a matrix.
+        counts, self._holes = holes.sum(axis=1), []
+        patterns = _patterns(holes) * len(self._runs) + self._block
+        for count in np.unique(counts[counts > 0]):
+            people = np.flatnonzero(counts == count)
+            items = np.nonzero(holes[people])[1].reshape(-1, count)
+            _, first, pattern = np.unique(patterns[people], return_index=True, return_inverse=True)
+            block, own = self._block[people[first]], items[first]
+            among = block[:, None, None], own[:, :, None], own[:, None, :]  # picks out each K_hh
+            cells = np.ravel_multi_index((people[:, None], items), holes.shape)
+            self._holes.append((cells, among, pattern))
+
+    def expected(self, mu: Floats, gamma: Floats) -> Floats:
+        """Give each person's mean, mu_s + gamma' (x_i - the survey's mean of x)."""
+        means = (mu - self._x_means @ gamma).take(self._survey, axis=0)
+        return means + self._x @ gamma if gamma.size else means
+
+    def draw_holes(self, expected: Floats, precision: Floats, rng: np.random.Generator) -> Floats:
+        """Give ``y`` with each person's holes h drawn together, given the answers.
+
+        With K the block's precision and e = y - expected, the holes have the precision K_hh, and
+        their mean lies K_hh^-1 (K e)_h below whatever they hold.
+        """
+        y, residuals = self.y.copy(), self.y - expected
+        scores = np.vstack([residuals[run] @ precision[b] for b, run in enumerate(self._runs)])
+        for cells, among, pattern in self._holes:
+            root = inverse_root(precision[among]).take(pattern, axis=0)
+            centre = np.einsum("pij,pj->pi", root, scores.take(cells))
+            noise = rng.standard_normal(cells.shape)
+            y.put(cells, y.take(cells) + np.einsum("pji,pj->pi", root, noise - centre))
+        return y
+
+    def draw_absent(
+        self, y: Floats, expected: Floats, slopes: Floats, root: Floats, rng: np.random.Generator
     ) -> None:
-        """Write one chain's values in ``out``, which already holds the fixed ones and no NaN."""
-        out[self.columns, : self.moving] = self.z[chain]
-        if absent := np.count_nonzero(~self.carries):
-            gamma, scores = state.gamma[chain], part.scores[chain, :absent]
-            loadings = part.loadings[chain, :absent].compress(~self.carries, axis=1).T
-            weights = loadings @ scores
-            intercepts = state.mu[chain, self.surveys] - self._x_means @ gamma
-            drawn = loadings @ rng.standard_normal((absent, len(self.people)))
-            drawn += (weights @ intercepts.T).take(self.local, axis=1)
-            drawn -= (weights * self.carries) @ out
-            if gamma.size:
-                drawn += (self.x @ (gamma @ weights.T)).T
-            out[~self.carries] = drawn
+        """Fill in the items that the blocks do not carry."""
+        for b, run in enumerate(self._runs):
+            absent = np.flatnonzero(root[b].diagonal())
+            mean = expected[run, absent] + (y[run] - expected[run]) @ slopes[b][:, absent]
+            noise = rng.standard_normal(mean.shape)
+            y[run, absent] = mean + noise @ root[b][np.ix_(absent, absent)]
+
+    def tally(self, y: Floats) -> tuple[Floats, Floats]:
+        """Give the sums of the columns [x, y] in each group, and their products in each block."""
+        blocks, terms = len(self._runs), self._x.shape[1]
+        xx = self._x_products.reshape(blocks, terms, terms)
+        xy = (self._x_by_block @ y).reshape(blocks, terms, y.shape[1])
+        yy = np.array([y[run].T @ y[run] for run in self._runs])
+        return np.hstack([self._x_sums, self._by_group @ y]), np.block([[xx, xy], [xy.mT, yy]])
 
 
-def split_into_blocks(model: Model, chains: int) -> list[Block]:
-    """Group people by the columns to carry: what their survey has answers to, or less."""
-    answered = model.answered
-    width, people = answered.shape
-    asked = model.answer_counts > 0
-    # Drawing the cross-products of an absent column takes this many degrees of freedom.
-    fewest = model.predictors.shape[1] + 2 * width
-    carried = asked.T.take(model.survey, axis=1)
+def _items_to_carry(model: Model) -> Booleans:
+    """Give each person the items that their survey has answers to, or fewer if many lack some."""
+    answered = ~np.isnan(model.y)
+    people, items = answered.shape
+    # Drawing the cross-products of an absent item takes this many degrees of freedom.
+    fewest = model.x.shape[1] + 2 * items
+    carried = (model.by_survey @ answered > 0)[model.survey]
     for fewer in (carried & model.applies, answered):
-        common = _pattern_sizes(fewer) >= max(_COMMON_SHARE * people, fewest)
+        common = _people_alike(fewer) >= max(_COMMON_SHARE * people, fewest)
         carried = np.where(common, fewer, carried)
-    carried |= _pattern_sizes(carried) < fewest
-    patterns = _pattern_numbers(carried)
-    members = np.split(np.argsort(patterns, kind="stable"), np.cumsum(np.bincount(patterns))[:-1])
-    return [Block(model, rows, np.flatnonzero(carried[:, rows[0]]), chains) for rows in members]
+    return carried | (_people_alike(carried) < fewest)
 
 
-def _pattern_numbers(flags: Booleans) -> Integers:
-    numbers = np.zeros(flags.shape[1], dtype=np.int64)
-    for word in np.array_split(flags, len(flags) // 32 + 1):
-        bits = (1 << np.arange(len(word))) @ word
-        numbers = np.unique((numbers << 32) + bits, return_inverse=True)[1]
-    return numbers
+def _patterns(flags: Booleans) -> Integers:
+    """Number the distinct rows."""
+    packed = pd.DataFrame(np.packbits(flags, axis=1))
+    return packed.groupby(list(packed)).ngroup().to_numpy()
 
 
-def _pattern_sizes(flags: Booleans) -> Integers:
-    numbers = _pattern_numbers(flags)
-    return np.bincount(numbers)[numbers]
+def _people_alike(flags: Booleans) -> Integers:
+    patterns = _patterns(flags)
+    return np.bincount(patterns)[patterns, None]

@@ -10,19 +10,11 @@ from companion._core.arrays import Booleans, Floats, Integers
 from companion._core.chains import Draws, Standard, run_chains
 from companion._core.regressors import collinear
 from companion.imputation.items import Item, count_together
-from companion.imputation.normal.model import Model, Prior
+from companion.imputation.normal.model import Model, Parameters, Prior
 from companion.imputation.normal.sampler import Sampler
 from companion.imputation.study import Fit, Study
 
 _CHAINS = 4
-_RHAT = 1.1
-_MOST_STEPS = 10_000
-_MOST_STORED_DRAWS = 50_000_000
-_MOST_PREDICTORS = 500
-_MOST_COEFFICIENTS = 2000
-_MOST_SURVEY_MEANS = 20_000
-_MOST_PRODUCTS = 15_000_000
-_SMALLEST_FAMILY = 10
 _REMEDY = (
     "The usual causes are items that nearly fix one another, and items that few people answered "
     "together. Leave such an item out."
@@ -31,50 +23,54 @@ _REMEDY = (
 
 def fit_normal(study: Study, m: int, rng: np.random.Generator) -> Fit:
     """Run the chains until they converge, and then on, to draw well-spaced imputations."""
-    _refuse_too_large(study)
+    surveys, width = len(study.surveys), len(study.items)
+    standard = Standard(rhat=1.1, ess=max(3 * m, 50))
+    steps = math.ceil(1.4 * max(standard.ess, 60))
+    stored = _CHAINS * width * (surveys + width)  # the numbers that each step keeps
+    _refuse_too_large(study, 4 * steps * stored)
+    if study.prior == "flat":
+        for item in study.items:
+            _refuse_improper(item, study)
+
     items = sorted(study.items, key=lambda item: -item.answered.sum())
     centres, units = np.transpose([_centre_and_unit(item, study.survey) for item in items])
-    values = (np.array([item.answers for item in items]) - centres[:, None]) / units[:, None]
-    if study.prior == "flat":
-        for item in items:
-            _refuse_improper(item, study)
-    wanted = np.array([item.wanted for item in items])
+    y = (np.column_stack([item.answers for item in items]) - centres) / units
+    applies = np.column_stack([item.answered | item.wanted for item in items])
     model = Model(
-        values=values,
-        wanted=wanted,
-        linked=_links(values, wanted),
+        y=y,
+        applies=applies,
+        parents=_parents(y, applies),
         survey=study.survey,
         covariates=study.survey_terms,
-        predictors=study.predictors.matrix,
+        x=study.predictors.matrix,
         families=_families(study.predictors.widths),
-        prior=_prior(study, values),
+        prior=_prior(study, y),
     )
-    surveys, width = len(study.surveys), len(items)
-    upper = np.triu_indices(width)
 
     def monitor(draws: Draws) -> Draws:
-        watched = {"the survey means": draws["mu"], "Psi": draws["psi"][..., *upper]}
+        watched = {
+            "the survey means": draws["mu"],
+            "Psi": draws["psi"][..., *np.triu_indices(width)],
+        }
         return watched | ({"Sigma": draws["sigma"]} if surveys > 1 else {})
 
-    standard = Standard(rhat=_RHAT, ess=max(3 * m, 50))
-    steps = math.ceil(1.4 * max(standard.ess, 60))
-    affordable = _MOST_STORED_DRAWS // (_CHAINS * width * (surveys + width))
-    sampler = Sampler(model, _CHAINS, rng)
+    sampler = Sampler(model, Parameters.dispersed(model, _CHAINS, rng), rng)
     run = run_chains(
         sampler,
         warmup=steps // 5,
         steps=steps,
-        most_steps=max(min(_MOST_STEPS, affordable), 4 * steps),
+        most_steps=max(min(10_000, 50_000_000 // stored), 4 * steps),
         monitor=monitor,
         standard=standard,
         remedy=_REMEDY,
     )
 
+    blanks = [np.flatnonzero(item.wanted) for item in items]
     fills = {item.name: np.empty((m, item.wanted.sum())) for item in items}
     spacing = math.ceil(_CHAINS * run.convergence.steps / run.convergence.ess)
-    for k, drawn in enumerate(sampler.completions(m, spacing)):
-        for name, centre, unit, z in zip(fills, centres, units, drawn, strict=True):
-            fills[name][k] = centre + unit * z
+    for k, completed in enumerate(sampler.completions(m, spacing)):
+        for j, name in enumerate(fills):
+            fills[name][k] = centres[j] + units[j] * completed[blanks[j], j]
     order = np.array([list(fills).index(item.name) for item in study.items])
     parameters = _labelled(run.draws, study, order, centres[order], units[order])
     return Fit(fills, run.convergence, parameters=parameters)
@@ -87,15 +83,12 @@ def _centre_and_unit(item: Item, survey: Integers) -> tuple[float, float]:
     return answers.mean(), float(np.std(answers - means[groups]))
 
 
-def _refuse_too_large(study: Study) -> None:
-    width, surveys, predictors = len(study.items), len(study.surveys), len(study.predictors.names)
-    checks.within_limit(width * surveys, _MOST_SURVEY_MEANS, "survey means", "Impute fewer items.")
-    coefficients = width * (len(study.covariates.names) + 1)
-    checks.within_limit(coefficients, _MOST_COEFFICIENTS, "coefficients", "Use fewer covariates.")
-    remedy = "Use fewer predictors or levels, or the default model."
-    checks.within_limit(predictors, _MOST_PREDICTORS, "terms for the predictors", remedy)
-    products = (width + surveys) * (width + predictors) ** 2
-    checks.within_limit(products, _MOST_PRODUCTS, "cross-products", remedy)
+def _refuse_too_large(study: Study, draws: int) -> None:
+    width, (surveys, terms) = len(study.items), study.survey_terms.shape
+    products = (width + surveys) * (width + len(study.predictors.names)) ** 2 + (width * terms) ** 2
+    remedy = "Use fewer items, predictors or covariates, or the default model."
+    copies = 4 * _CHAINS  # a step holds about four arrays of cross-products for each chain
+    checks.within_memory(draws + copies * products, "draws and cross-products", remedy)
 
 
 def _refuse_improper(item: Item, study: Study) -> None:
@@ -114,28 +107,28 @@ def _refuse_improper(item: Item, study: Study) -> None:
 
 
 def _families(widths: list[int]) -> list[Integers]:
-    """Gather the terms of each predictor with many levels, and all the rest."""
-    keys = np.repeat([k if n >= _SMALLEST_FAMILY else -1 for k, n in enumerate(widths)], widths)
+    """Give a family to each predictor of ten terms, which can show a scale, and one to the rest."""
+    keys = np.repeat([k if n >= 10 else -1 for k, n in enumerate(widths)], widths)
     return [np.flatnonzero(keys == key) for key in np.unique(keys)]
 
 
-def _links(values: Floats, wanted: Booleans) -> Booleans:
-    """Link each pair of columns, unless the design of the questions hides how they are related."""
-    answered = ~np.isnan(values)
-    linked = (count_together(answered) > 0) & ~np.eye(len(values), dtype=bool)
+def _parents(y: Floats, applies: Booleans) -> Booleans:
+    """Regress each item on the earlier ones, unless the questionnaire hides their relation."""
+    answered = ~np.isnan(y.T)
+    linked = count_together(answered) > 0
     # Everyone who answers a follow-up question gave the same answer to its filter.
-    for follow_up in np.flatnonzero(~(answered | wanted).all(axis=1)):
+    for follow_up in np.flatnonzero(~applies.all(axis=0)):
         for k in np.flatnonzero(linked[follow_up]):
-            if np.ptp(values[k, answered[k] & answered[follow_up]]) == 0:
+            if np.ptp(y[answered[k] & answered[follow_up], k]) == 0:
                 linked[follow_up, k] = linked[k, follow_up] = False
-    return linked
+    return np.tril(linked, -1)
 
 
-def _prior(study: Study, values: Floats) -> Prior:
-    width, terms = len(values), study.survey_terms.shape[1]
+def _prior(study: Study, y: Floats) -> Prior:
+    width, terms = y.shape[1], study.survey_terms.shape[1]
     if study.prior == "flat":
         return Prior(0, 0, np.full((terms, width), np.inf), np.full(width, np.inf))
-    spread = np.nanstd(values, axis=1)
+    spread = np.nanstd(y, axis=0)
     return Prior(width + 1, 0.1, np.outer([5.0] + [1.0] * (terms - 1), spread), spread / 2)
 
 
