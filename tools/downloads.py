@@ -17,8 +17,13 @@ from tools.address import Address
 from tools.pages import ROOT, Page
 
 ARCHIVE = "filling-the-gaps.zip"
+FOLDER = "filling-the-gaps"
+"""The one folder into which the archive unpacks."""
+
 _EDITIONS = {"student": editions.student, "solved": editions.instructor}
-_LINK_TO_A_PAGE = re.compile(r"(?<=\]\()(\w+)\.(?:ipynb|md)(?=[#)])")
+_RELATIVE_LINK = re.compile(
+    r"\[(?P<text>[^][]*)\]\((?P<file>[\w./-]+\.\w+)(?P<section>#[^)\s]*)?\)"
+)
 
 
 def wheel_name() -> str:
@@ -32,19 +37,24 @@ def install_command(address: Address) -> str:
 
 def write(chapters: list[Page], folder: Path, address: Address | None) -> None:
     wheel = build_wheel(folder)
+    packed = {page.path.name for page in chapters}
     with zipfile.ZipFile(folder / ARCHIVE, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.write(wheel, wheel.name)
+        archive.write(wheel, f"{FOLDER}/{wheel.name}")
         # Naming the file keeps pip from asking PyPI, where anyone could take the package's name.
-        archive.writestr("requirements.txt", f"./{wheel.name}\njupyterlab\n")
-        for name, edition in _EDITIONS.items():
-            (folder / name).mkdir()
-            for page in chapters:
-                notebook = editions.render(page, edition)
-                if edition is editions.student:
-                    archive.writestr(page.path.name, nbformat.writes(notebook))
-                if address:
-                    _stand_alone(notebook, address)
-                nbformat.write(notebook, folder / name / page.path.name)
+        archive.writestr(f"{FOLDER}/requirements.txt", f"./{wheel.name}\njupyterlab\n")
+        for page in chapters:
+            notebook = editions.render(page, editions.student)
+            relink(notebook, packed, address)
+            archive.writestr(f"{FOLDER}/{page.path.name}", nbformat.writes(notebook))
+    for name, edition in _EDITIONS.items():
+        (folder / name).mkdir()
+        for page in chapters:
+            notebook = editions.render(page, edition)
+            relink(notebook, set(), address)
+            if address:
+                install = f"%{install_command(address)} --quiet"
+                notebook.cells.insert(1, nbformat.v4.new_code_cell(install, id="install"))
+            nbformat.write(notebook, folder / name / page.path.name)
 
 
 def build_wheel(folder: Path) -> Path:
@@ -62,10 +72,17 @@ def build_wheel(folder: Path) -> Path:
     return folder / wheel_name()
 
 
-def _stand_alone(notebook: NotebookNode, address: Address) -> None:
-    """Let a notebook install the package, and send its links to the site."""
+def relink(notebook: NotebookNode, beside: set[str], address: Address | None) -> None:
+    """Keep links to the files beside a notebook. Send the rest to the site, or leave their text."""
+
+    def mended(link: re.Match[str]) -> str:
+        if link["file"] in beside:
+            return link[0]
+        if not address:
+            return link["text"]
+        target = re.sub(r"\.(ipynb|md)$", ".html", link["file"])
+        return f"[{link['text']}]({address.of(target)}{link['section'] or ''})"
+
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = _LINK_TO_A_PAGE.sub(lambda to: address.of(f"{to[1]}.html"), cell.source)
-    install = nbformat.v4.new_code_cell(f"%{install_command(address)} --quiet", id="install")
-    notebook.cells.insert(1, install)
+            cell.source = _RELATIVE_LINK.sub(mended, cell.source)

@@ -57,9 +57,9 @@ def python(tmp_path):
     settings = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     settings |= {"PIP_NO_INDEX": "1", "MPLBACKEND": "Agg"}
 
-    def run(*arguments):
+    def run(*arguments, cwd=tmp_path):
         command = [Path(paths["scripts"], "python"), *arguments]
-        done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=cwd, env=settings, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -82,12 +82,13 @@ def test_the_steps_of_the_welcome_page_run_a_students_notebook(address, python, 
     archive = tmp_path / "download.zip"
     archive.write_bytes(fetch(address, steps.select_one("a[href$='.zip']")["href"]))
     with zipfile.ZipFile(archive) as files:
-        files.extractall(tmp_path)
-    python(*shlex.split(re.search(r"python (-m pip install .*)", steps.text)[1]))
+        files.extractall(tmp_path / "unpacked")
+    [folder] = (tmp_path / "unpacked").iterdir()
+    python(*shlex.split(re.search(r"python (-m pip install .*)", steps.text)[1]), cwd=folder)
     assert "environment" in python("-c", "import companion; print(companion.__file__)")
-    assert len(list(tmp_path.glob("*.ipynb"))) == sum(bool(p.chapter) for p in book_pages())
+    assert len(list(folder.glob("*.ipynb"))) == sum(bool(p.chapter) for p in book_pages())
 
-    cells = nbformat.read(tmp_path / f"{CHAPTER}.ipynb", 4).cells
+    cells = nbformat.read(folder / f"{CHAPTER}.ipynb", 4).cells
     script = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
     (tmp_path / "chapter.py").write_text(script, encoding="utf-8")
     python("chapter.py")
