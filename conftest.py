@@ -1,4 +1,4 @@
-"""Settings shared by the unit tests, the docstring examples and the notebooks under nbval."""
+"""Settings shared by the unit tests and the docstring examples."""
 
 import os
 

@@ -138,7 +138,9 @@ class _Grid:
         if isinstance(entry, float):
             sign = np.sign(entry) + 0.0 if self.logarithmic else 0.0
             position = math.log(abs(entry)) if sign else entry
-            entry = f"{sign} {np.rint(position / self.tolerance * _STEPS) + offset + 0.0}"
+            # Rounded twice, so that the last digit cannot decide a value halfway between steps.
+            step = np.rint(round(position / self.tolerance * _STEPS, 6))
+            entry = f"{sign} {step + offset + 0.0}"
         return hashlib.blake2b(f"{self.salt} {place} {entry}".encode(), digest_size=4).hexdigest()
 
 

@@ -7,12 +7,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
-from tools import authoring, decks, exercises, trials, validation
+from tools import authoring, decks, exercises, validation
 from tools.pages import ROOT, Page, book_pages
-
-_NBVAL = ["--nbval", "--nbval-current-env"]
 
 
 def book() -> None:
@@ -29,16 +25,16 @@ def book() -> None:
 
 
 def test() -> None:
-    """Run every check. Each chapter runs for the site, as a student runs it, and under nbval."""
+    """Run every check. Each chapter runs twice: for the site, and on other seeds."""
     _run("ruff", "check")
     _run("ruff", "format", "--check")
     _run("mypy")
     book()
     classroom()
-    checks([], seeds=1)
-    # nbval needs the cells of a notebook to stay on one worker.
+    _try_exercises(_notebooks(), shifts=range(1, 2))
+    # The tests of a file share its fixtures, so they stay on one worker.
     in_parallel = ["--numprocesses=auto", "--dist=loadfile"]
-    _run("pytest", "-q", "-rs", *in_parallel, *_NBVAL, *_notebooks(), "tests", "companion")
+    _run("pytest", "-q", "-rs", *in_parallel, "tests", "companion")
 
 
 def classroom() -> None:
@@ -54,13 +50,8 @@ def classroom() -> None:
 
 
 def checks(notebooks: list[Path], seeds: int) -> None:
-    """See that each exercise's check fails a blank, and passes the solution on other seeds."""
-    pages = [page for page in map(Page.read, notebooks or _notebooks()) if page.chapter]
-    _stop_on(fault for page in pages for fault in exercises.faults(page))
-    with validation.side_by_side() as pool:
-        outcomes = list(pool.map(lambda page: list(trials.faults(page, seeds)), pages))
-    _stop_on(fault for faults in outcomes for fault in faults)
-    print("Every check fails a blank and passes its solution.", flush=True)
+    """See that the exercises are fair, on the book's seeds and on others."""
+    _try_exercises(notebooks or _notebooks(), shifts=range(seeds + 1))
 
 
 def deck(source: Path, folder: Path) -> None:
@@ -83,7 +74,6 @@ def check(notebook: Path) -> None:
     page = Page.read(notebook)
     _stop_on(validation.written_faults(page, _pages_in(notebook.parent)))
     _stop_on(validation.run_and_compare(page).faults)
-    _run("pytest", "-q", "-p", "no:cacheprovider", *_NBVAL, notebook.resolve())
 
 
 def refresh(notebooks: list[Path]) -> None:
@@ -108,6 +98,15 @@ def show(notebook: Path, folder: Path) -> None:
     print(authoring.as_text(Page.read(notebook), folder))
 
 
+def _try_exercises(notebooks: list[Path], shifts: range) -> None:
+    from tools import trials
+
+    pages = [page for page in map(Page.read, notebooks) if page.chapter]
+    written = [fault for page in pages for fault in exercises.faults(page)]
+    _stop_on([*written, *trials.faults(pages, shifts)])
+    print("Every check passes its solution, and fails a student who skips the task.", flush=True)
+
+
 def _notebooks() -> list[Path]:
     return [page.path for page in book_pages() if page.is_notebook]
 
@@ -129,9 +128,6 @@ def _stop_on(faults: Iterable[str]) -> None:
 def main() -> None:
     # Kernels run side by side, and a progress bar would make outputs depend on the machine's speed.
     os.environ.update(OMP_NUM_THREADS="1", TQDM_DISABLE="1")
-    # The chained model works in single precision, where one last digit can change a long run.
-    if "X86_V3" in np.show_config("dicts")["SIMD Extensions"].get("found", []):
-        os.environ.update(NPY_ENABLE_CPU_FEATURES="X86_V3", OPENBLAS_CORETYPE="Haswell")
     parser = argparse.ArgumentParser(prog="python -m tools", description=__doc__)
     commands = parser.add_subparsers(required=True)
     parsers = {}

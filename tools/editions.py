@@ -77,17 +77,14 @@ def student(page: Page) -> Iterator[NotebookNode]:
 
 
 def for_jupyter(page: Page, answer: Answer) -> Iterator[NotebookNode]:
-    """Add the captions, which JupyterLab would not show, and fold the code that the site hides."""
+    """Give what the site shows, folded as it is there, with the captions as cells of their own."""
     for cell in _answered(page, answer):
-        if cell.cell_type == "markdown":
-            if "remove-cell" not in tags(cell):
-                yield cell
+        if "remove-cell" in tags(cell):
             continue
-        # Even a cell of assertions must stay: it may draw from a generator that later cells use.
-        if {"remove-cell", "remove-input", "hide-input"} & set(tags(cell)):
+        if exercises.FOLDED & set(tags(cell)):
             cell.metadata["jupyter"] = {"source_hidden": True}
         yield cell
-        if words(cell):
+        if cell.cell_type == "code" and words(cell):
             yield new_markdown_cell(words(cell))
 
 

@@ -11,6 +11,7 @@ from tools.pages import Page, tags
 
 STATEMENT = re.compile(r"\*\*Exercise (\d+\.\d+) \((easy|medium|hard)\)\.\*\*")
 SOLUTION_OPENING = re.compile(r"<details>\s*<summary>Solution</summary>\s*")
+FOLDED = {"hide-input", "hide-cell", "remove-input"}
 _KEY = re.compile(r"^Key: (.+)$", re.MULTILINE)
 _FEWEST_IN_A_CHAPTER = 5
 _FORM_OF_A_CHECK = 'a check holds only calls like cp.check("name", within=0.01, hint="Text.")'
@@ -28,15 +29,19 @@ class Exercise:
     explanations: list[NotebookNode] = field(default_factory=list)
 
     @property
+    def asked(self) -> list[str]:
+        """The names that the checks take from the solution."""
+        return sorted(_assigned(self.code) & _needed(self.checks))
+
+    @property
     def blank(self) -> str:
-        """Code that defines each name that the check takes from the solution, with no answer."""
+        """Code that defines each name that is asked for, with no answer."""
         functions = {
             node.name: f"def {node.name}({ast.unparse(node.args)}):\n    ...  # your code"
             for node in _syntax(self.code).body
             if isinstance(node, ast.FunctionDef)
         }
-        asked = sorted(_assigned(self.code) & _needed(self.checks))
-        return "\n".join(functions.get(name, f"{name} = ...  # your answer") for name in asked)
+        return "\n".join(functions.get(name, f"{name} = ...  # your answer") for name in self.asked)
 
     @property
     def solution(self) -> str:
@@ -72,6 +77,11 @@ def find(page: Page) -> list[Exercise]:
     return found
 
 
+def is_given(cell: NotebookNode) -> bool:
+    """Say whether a cell is code that the student's notebook has."""
+    return cell.cell_type == "code" and not {"solution", "check", "remove-cell"} & set(tags(cell))
+
+
 def faults(page: Page) -> Iterator[str]:
     """Find exercises that could not be turned into a working notebook for students."""
     found = find(page)
@@ -97,6 +107,28 @@ def faults(page: Page) -> Iterator[str]:
             yield page.fault(exercise.index, "it needs a check cell that reads the solution")
         if borrowed := _needed(exercise.code + exercise.checks) & withheld:
             yield page.fault(exercise.index, f"it needs {sorted(borrowed)} from another solution")
+    yield from _hidden_faults(page, found[0].index if found else len(page.cells))
+
+
+def _hidden_faults(page: Page, first_exercise: int) -> Iterator[str]:
+    """Find code that a student would be given without seeing it, or would need and not be given."""
+    unseen: set[str] = set()
+    for index, cell in enumerate(page.cells):
+        if cell.cell_type != "code":
+            continue
+        if "remove-cell" in tags(cell):
+            unseen |= _assigned([cell])
+            if "rng" in _needed([cell]) and index < first_exercise:
+                yield page.fault(index, "no notebook has this cell, so it may not draw from `rng`")
+            continue
+        if needed := _needed([cell]) & unseen:
+            yield page.fault(index, f"it needs {sorted(needed)} from a cell that no notebook has")
+        unseen -= _assigned([cell])
+        if is_given(cell) and FOLDED & set(tags(cell)):
+            if index > first_exercise:
+                yield page.fault(index, "a folded cell under an exercise needs the tag `solution`")
+            if any(isinstance(node, ast.Assert) for node in ast.walk(_syntax([cell]))):
+                yield page.fault(index, "move its assertions to a cell tagged `remove-cell`")
 
 
 def _calls(cell: NotebookNode) -> list[ast.Call]:

@@ -51,7 +51,7 @@ def test_a_fresh_notebook_passes_and_is_left_as_it_was(fresh):
     ("old", "new", "complaint"),
     [
         pytest.param("1 / 4", "1 / 0", "ZeroDivisionError", id="a cell that raises"),
-        pytest.param("0.6667", "0.6668", "Cell outputs differ", id="a changed output"),
+        pytest.param("0.6667", "0.6668", "its output has changed", id="a changed output"),
         pytest.param("66.7%", "66.6%", "says 66.6%, but share:.1% is 66.7%", id="a changed number"),
         pytest.param("share:.2f", "shore:.2f", "NameError", id="a number that cannot be computed"),
     ],
