@@ -21,7 +21,7 @@ from companion._core.columns import Columns
 
 Recipe: TypeAlias = str | Callable[[pd.DataFrame], Any]
 
-_TOKENS = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|[&|]""")
+_TOKENS = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|[&|]|\w+""")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -79,11 +79,15 @@ class Expression:
         names = {name: name for name in data.columns if isinstance(name, str)}
 
         def as_python(token: re.Match[str]) -> str:
-            if not token[0].startswith("`"):
+            # Python would normalise a bare name, and so read nº as no.
+            foreign = token[0].isidentifier() and not token[0].isascii()
+            if not (foreign or token[0].startswith("`")):
                 return {"&": " and ", "|": " or "}.get(token[0], token[0])
-            identifier, found = f"_column_{token.start()}", checks.find(token[0][1:-1], list(data))
-            name = token[0][1:-1] if found is None else data.columns[found]
-            names[identifier] = checks.column(data, name, role)
+            identifier, name = f"_column_{token.start()}", token[0].strip("`")
+            found = checks.find(name, list(data))
+            names[identifier] = checks.column(
+                data, name if found is None else data.columns[found], role
+            )
             return identifier
 
         role = f"{role}: cannot evaluate {text!r}"
@@ -191,12 +195,14 @@ class Expression:
             case ast.Call(ast.Attribute(part, "clip"), [low, high], []):
                 return np.clip(number(part), number(low), number(high))
             case ast.Call(ast.Attribute(part, "fillna"), [other], []):
-                return value(part).astype(object).fillna(value(other).astype(object)).pipe(_typed)
+                return _filled(value(part), value(other))
             case ast.Call(
                 ast.Attribute(ast.Attribute(part, "str"), name), [ast.Constant(str(text))], []
             ) if name in _OF_TEXT:
-                found = value(part).astype("string")
-                return getattr(found.str, name)(text).astype("boolean")
+                # A column's labels keep the last digits of codes that are too long for a float.
+                column = self.names.get(part.id) if isinstance(part, ast.Name) else None
+                found = value(part) if column is None else pd.Series(columns.labels(column))
+                return getattr(_as_text(found).str, name)(text).astype("boolean")
             case ast.Attribute(ast.Attribute(part, "dt"), name) if name in _OF_DATES:
                 if (dates := value(part)).dtype.kind != "M":
                     raise TypeError(f".dt.{name} needs dates, so use pd.to_datetime first")
@@ -254,7 +260,13 @@ def _logical(values: Any, blank: Any) -> pd.Series:
     return pd.Series(pd.arrays.BooleanArray(np.asarray(values, bool), np.asarray(blank, bool)))
 
 
-def _typed(values: pd.Series) -> pd.Series:
+def _filled(values: pd.Series, others: pd.Series) -> pd.Series:
+    """Fill in the blanks. A declared order is kept, and new labels come last in it."""
+    levels = values.cat.categories.tolist() if _has_own_order(values) else []
+    values = values.astype(object).fillna(others.astype(object))
+    if levels:
+        levels += [x for x in values.dropna().unique() if x not in levels]
+        return values.astype(pd.CategoricalDtype(levels, ordered=True))
     kind = pd.api.types.infer_dtype(values)
     if kind == "boolean":
         return values.astype("boolean")
@@ -273,21 +285,36 @@ def _as_numbers(values: pd.Series) -> pd.Series:
     return values if values.dtype == float else pd.Series(checks.numbers(values, blanks=True))
 
 
+def _as_text(values: pd.Series) -> pd.Series:
+    """Spell values as tables do, so that the number 4965 is not "4965.0"."""
+    codes, found = checks.distinct(values)
+    texts = [x if isinstance(x, str) else checks.as_text(x) for x in found.tolist()]
+    return pd.Series(pd.array([*texts, None], "string")[codes])
+
+
+def _has_own_order(values: pd.Series) -> bool:
+    """Say whether labels were declared in an order, other than that of rising numbers."""
+    if not (isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered):
+        return False
+    levels = values.cat.categories
+    return not (_all_numbers(levels) and pd.to_numeric(levels).is_monotonic_increasing)
+
+
 def _compare(left: pd.Series, test: ast.cmpop, right: pd.Series) -> pd.Series:
     """Compare two things as dates, as numbers, by the order of their labels, or else as text."""
     sides = [left, right]
     labelled = [x for x in sides if isinstance(x.dtype, pd.CategoricalDtype)]
-    ordered = [x for x in labelled if x.cat.ordered]
+    ordered = [] if isinstance(test, ast.Eq | ast.NotEq) else list(filter(_has_own_order, sides))
     if dated := [x for x in sides if x.dtype.kind == "M"]:
-        times = [x if x.dtype.kind == "M" else pd.to_datetime(x.astype("string")) for x in sides]
+        times = [x if x.dtype.kind == "M" else pd.to_datetime(_as_text(x)) for x in sides]
         sides = [x if x.dt.tz else x.dt.tz_localize(dated[0].dt.tz) for x in times]
-    elif all(_all_numbers(x.cat.categories) for x in labelled):
+    elif not ordered and all(_all_numbers(x.cat.categories) for x in labelled):
         sides = list(map(_as_numbers, sides))
     elif ordered or len(labelled) == 1:
         owner = [*ordered, *labelled][0]
         sides = [_positions(x, owner) for x in sides]
     else:
-        sides = [x.astype("string") for x in sides]
+        sides = list(map(_as_text, sides))
     blank = left.isna() | right.isna()
     return _logical(_OPERATORS[type(test)](*sides).to_numpy(bool, na_value=False), blank)
 

@@ -169,3 +169,46 @@ def test_only_the_listed_functions_can_be_called(text, tmp_path):
     with pytest.raises(ValueError, match="is not allowed"):
         design_of(CLEAN).total(where=text.format((tmp_path / "file").as_posix()))
     assert not any(tmp_path.iterdir())
+
+
+CODES = pd.DataFrame(
+    {
+        "job": [4700, 4965, 5111, 1234],
+        "long": [10**17, 10**17 + 1, 10**17 + 2, 10**17 + 11],
+        "some": [4700, 4965, None, 1234],
+        "version": ["v1.0", "v2.5", "v2", "v3"],
+        "rank": pd.Categorical([5, 4, None, 1], [5, 4, 3, 2, 1], ordered=True),
+        "rising": pd.Categorical([5, 4, None, 1], [1, 2, 3, 4, 5], ordered=True),
+        "size": pd.Categorical(["low", "mid", None, "high"], ["low", "mid", "high"], ordered=True),
+        "nº": [1, 2, 3, 4],
+        "no": 9,
+        "µg": [1, 2, 3, 4],  # the micro sign, which Python would read as a Greek letter
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [
+        ("job.str.endswith('0')", [0]),
+        ("some.str.contains('[.]')", []),
+        ("(job + 5).str.endswith('0')", [1]),
+        ("some.fillna('none').str.endswith('0')", [0]),
+        ("long.str.endswith('1')", [1, 3]),
+        ("version.str.endswith('.0')", [0]),
+        ("rank > 3", [3]),
+        ("3 > rank", [0, 1]),
+        ("rank.between(4, 1)", [1, 3]),
+        ("rank.fillna(2) > 3", [2, 3]),
+        ("rank == `nº` + 4", [0]),
+        ("rank + 0 > 3", [0, 1]),
+        ("rising.fillna(0) < 2.5", [2, 3]),
+        ("size.fillna('low') >= 'mid'", [1, 3]),
+        ("size.fillna('unknown') == 'unknown'", [2]),
+        ("nº > 2", [2, 3]),
+        ("µg > 2 and no == 9", [2, 3]),
+    ],
+)
+def test_codes_keep_their_spelling_and_their_declared_order(where, rows):
+    design = cp.Design(CODES.assign(w=[1, 2, 4, 8]), weights="w")
+    assert design.total(where=where)["estimate"].item() == sum(2**row for row in rows)
