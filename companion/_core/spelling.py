@@ -1,4 +1,4 @@
-"""Spell labels, so that the one a user typed is found in a column."""
+"""Spell labels, so that the one a user typed is found in a column, and quote them in messages."""
 
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
@@ -6,9 +6,23 @@ from datetime import datetime, time
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from pandas.api import types
 
-from companion._core.checks.options import builtin, listed
+
+def listed(values: Iterable[Any], most: int = 6) -> str:
+    """Quote the first few values for an error message."""
+    shown = [repr(builtin(value)) for value in values]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def as_list(values: Any) -> list[Any]:
+    """Accept nothing, one value or several where a list is meant."""
+    if values is None:
+        return []
+    return list(values) if types.is_list_like(values) else [values]
 
 
 def as_text(label: Any) -> str:
@@ -51,9 +65,9 @@ def same_labels(first: Iterable[Any], second: Iterable[Any], names: tuple[str, s
 
 def tidied(value: Any) -> Any:
     """Drop the spaces around text, and the point of a whole number."""
-    value = builtin(value)
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value).strip()
+        return unicodedata.normalize("NFC", str(value)).strip()
+    value = builtin(value)
     if isinstance(value, Decimal):
         value = int(value) if value == value.to_integral_value() else float(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -63,3 +77,14 @@ def folded(value: Any) -> str:
     """Spell a label without regard to case, spacing or a final full stop."""
     text = unicodedata.normalize("NFKC", str(tidied(value)))
     return " ".join(text.casefold().replace("’", "'").split()).rstrip(".")
+
+
+def builtin(value: Any) -> Any:
+    """Turn a NumPy scalar into the Python value that a user would type."""
+    if isinstance(value, tuple):
+        return tuple(builtin(part) for part in value)
+    if isinstance(value, np.float32):
+        return float(str(value))
+    if isinstance(value, np.datetime64):
+        return pd.Timestamp(value)
+    return value.item() if isinstance(value, np.generic) else value

@@ -10,8 +10,7 @@ from pandas.api import types
 from pandas.io.stata import StataMissingValue
 
 from companion._core.arrays import Booleans, Floats, Integers
-from companion._core.checks.options import listed
-from companion._core.checks.spelling import folded, tidied
+from companion._core.spelling import folded, listed, tidied
 
 
 def numbers(column: pd.Series, *, blanks: bool = False, minimum: float | None = None) -> Floats:
@@ -68,7 +67,8 @@ def labels(column: pd.Series, *, blanks: bool = False) -> pd.Categorical:
     if not blanks:
         _refuse_rows(column, codes < 0, "blank", "Give each row a label or drop those rows.")
     categories = pd.Index(levels, tupleize_cols=False)
-    return pd.Categorical.from_codes(codes, categories, ordered=declared and column.cat.ordered)
+    ordered = declared and column.cat.ordered
+    return pd.Categorical.from_codes(codes, categories, ordered=ordered, validate=False)
 
 
 def groups(frame: pd.DataFrame, name: str | None) -> pd.Categorical:
@@ -88,7 +88,7 @@ def distinct(column: pd.Series) -> tuple[Integers, pd.Index]:
     """Number the values of a column as they stand, with -1 for a blank, and list them."""
     column = plain(column)
     try:
-        rows, found = pd.factorize(column)
+        rows, found = column.factorize()
     except TypeError:
         several = ~column.map(types.is_hashable).to_numpy(bool)
         fault = f"a {type(column[several].iloc[0]).__name__}"

@@ -11,14 +11,8 @@ import pandas as pd
 from pandas.io.stata import StataMissingValue
 
 from companion._core.arrays import Booleans, Integers
-from companion._core.checks.options import as_list, listed
-from companion._core.checks.spelling import as_text, folded, tidied
-from companion._core.checks.values import (
-    distinct,
-    is_float32,
-    plain,
-    stata_blanks,
-)
+from companion._core.spelling import as_list, as_text, folded, listed, tidied
+from companion._core.values import distinct, is_float32, plain, stata_blanks
 
 Codes: TypeAlias = Hashable | Collection[Hashable] | Mapping[str, Any]
 Key: TypeAlias = str | float | None
