@@ -41,14 +41,18 @@ def write_csv(cells: pd.DataFrame, notes: str, path: str | Path) -> None:
         flat.to_csv(draft, index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8-sig")
 
 
-def write_excel(sheet: Sheet, path: str | Path) -> None:
+def write_excel(sheet: Sheet, cross_footer: list[str], path: str | Path) -> None:
     """Write the cross-table, if there is one, and then a row for each cell."""
     if Path(path).suffix != ".xlsx":
         raise ValueError(f"A workbook's name must end in .xlsx, and {str(path)!r} does not.")
     workbook = Workbook()
     workbook.remove(workbook.active)
     if sheet.across:
-        _fill(workbook.create_sheet("Table"), sheet, *_cross_table(sheet))
+        _fill(
+            workbook.create_sheet("Table"),
+            replace(sheet, footer=cross_footer),
+            *_cross_table(sheet),
+        )
     _fill(workbook.create_sheet("Cells"), replace(sheet, across=[]), *_listing(sheet))
     with _replacing(path) as draft:
         workbook.save(draft)

@@ -2,14 +2,15 @@
 
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from companion._core import checks
 from companion._core.arrays import Booleans
+from companion._core.spelling import tidied
 
 Rules: TypeAlias = "pd.DataFrame | Sequence[Mapping[str, Any]]"
 
@@ -20,71 +21,110 @@ NO_INTERVAL = "No error or interval is given where the model's draws leave out t
 
 _FIELDS = ["flag", "column", "test", "limit", "suppress", "reason"]
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_DEFAULTS = pd.DataFrame(
-    [
-        ("n", "direct_n", "<", 10, True, "Fewer than {limit} people in the sample."),
-        ("u", "cv", ">", 0.5, True, "Unreliable: the CV is above {limit:.0%}."),
-        ("c", "cv", ">", 0.25, False, "Use with care: the CV is above {limit:.0%}."),
-        ("s", "status", "is", "small", False, "Few cases, so the interval is less dependable."),
-        ("z", "status", "is", "empty", False, "No case in the sample, though some may exist."),
-        ("v", "status", "is", "no variation", False, "The sample shows no variation here."),
-        ("m", "status", "is", "model only", False, "From the model: nobody here reported it."),
-        ("q", "asked", "is", "False", False, "From the model: the question was not asked."),
-        (
-            "i",
-            "missing_information",
-            ">",
-            0.5,
-            False,
-            "Over {limit:.0%} of the variance is imputed.",
-        ),
-        ("a", "unsampled", ">", 0, False, "Includes areas with no sample, from the model alone."),
-        ("p", "interval", "is", "phie", False, NO_INTERVAL),
-        ("b", "blank", ">", 0, False, "People with no answer are left out."),
-    ],
-    columns=_FIELDS,
-)
+_DEFAULTS = [
+    ("n", "direct_n", "<", 10, True, "Fewer than {limit} people in the sample."),
+    ("u", "cv", ">", 0.5, True, "Unreliable: the CV is above {limit:.0%}."),
+    ("c", "cv", ">", 0.25, False, "Use with care: the CV is above {limit:.0%}."),
+    ("s", "status", "is", "small", False, "Few cases, so the precision is uncertain."),
+    ("z", "status", "is", "empty", False, "No case in the sample, though some may exist."),
+    ("v", "status", "is", "no variation", False, "The sample shows no variation here."),
+    ("m", "status", "is", "model only", False, "From the model: nobody here reported it."),
+    ("q", "asked", "is", "False", False, "From the model: the question was not asked."),
+    ("i", "missing_information", ">", 0.5, False, "Over {limit:.0%} of the variance is imputed."),
+    ("a", "unsampled", ">", 0, False, "Includes areas with no sample, from the model alone."),
+    ("p", "interval", "is", "phie", False, NO_INTERVAL),
+    ("b", "blank", ">", 0, False, "People with no answer are left out."),
+]
 
 
-def read(rules: "Rules | None") -> pd.DataFrame:
-    """Check a set of rules, and return it as a frame indexed by flag."""
+@dataclass(frozen=True)
+class Rule:
+    """A test of one column of a table, and what becomes of the cells that meet it."""
+
+    flag: str
+    column: str
+    test: str
+    limit: Any
+    suppress: bool
+    reason: str
+
+    @classmethod
+    def read(
+        cls, flag: str, column: str, test: str, limit: Any, suppress: Any, reason: str
+    ) -> "Rule":
+        """Check a row of the user's rules."""
+        if test.startswith("is "):
+            test, limit = "is", test.removeprefix("is ") if pd.isna(limit) else limit
+        checks.one_of(test, [*_COMPARISONS, "is"], f"The test of rule {flag!r}")
+        checks.one_of(suppress, [True, False], f"suppress, in rule {flag!r},")
+        if test != "is":
+            limit = checks.numbers(pd.Series([limit], [flag], name="limit")).item()
+        # A footnote should say 15, and not 15.0.
+        return cls(flag, column, test, tidied(limit), bool(suppress), reason)
+
+    @property
+    def footnote(self) -> str:
+        try:
+            return "Withheld. " * self.suppress + self.reason.format(limit=self.limit)
+        except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+            raise ValueError(
+                f"The reason of rule {self.flag!r} may have braces only around its limit, as in "
+                "'{limit}' or '{limit:.0%}'."
+            ) from None
+
+    def is_met(self, table: pd.DataFrame) -> Booleans:
+        # One set of rules serves all of the package's tables, though not all have the same columns.
+        if self.column not in table and self.column in [*SIZES, *(x[1] for x in _DEFAULTS)]:
+            return np.zeros(len(table), bool)
+        column = table[checks.column(table, self.column, f"Rule {self.flag!r}")]
+        if self.test != "is":
+            return _COMPARISONS[self.test](checks.numbers(column, blanks=True), self.limit)
+        # A file gives a label as text, and False may be a word there and a boolean here.
+        meaning = {"True": True, "False": False}.get(self.limit, self.limit)
+        return checks.has_code(column, [self.limit, meaning])
+
+
+def read(rules: "Rules | None") -> list[Rule]:
+    """Check a set of rules."""
+    if rules is None:
+        return [Rule(*row) for row in _DEFAULTS]
     if isinstance(rules, str | Mapping):
         raise ValueError(
             f"rules must be a frame, or a list of dicts, with {checks.listed(_FIELDS)}."
         )
-    frame = pd.DataFrame(_DEFAULTS if rules is None else rules)
-    if frame.empty:
-        return _DEFAULTS.head(0).set_index("flag")
+    if (frame := pd.DataFrame(rules)).empty:
+        return []
     frame = frame if "flag" in frame else frame.reset_index()
     checks.columns(frame, _FIELDS, "rules")
     text = {name: checks.labels(frame[name]).astype(str) for name in ("flag", "test", "reason")}
-    frame = frame[_FIELDS].astype({"limit": object}).assign(**text).set_index("flag")
-    if frame.index.has_duplicates:
-        repeated = checks.listed(frame.index[frame.index.duplicated()])
-        raise ValueError(f"rules: give each rule its own flag; {repeated} is used twice.")
-    for flag, rule in frame.iterrows():
-        checks.one_of(rule["test"], [*_COMPARISONS, "is"], f"The test of rule {flag!r}")
-        checks.one_of(rule["suppress"], [True, False], f"suppress, in rule {flag!r},")
-    ordered = frame["test"] != "is"
-    limits = checks.numbers(frame.loc[ordered, "limit"]).tolist()
-    # A footnote should say 15, and not 15.0.
-    frame.loc[ordered, "limit"] = np.array([int(x) if x % 1 == 0 else x for x in limits], object)
-    return frame.astype({"suppress": bool})
+    frame = frame[_FIELDS].assign(**text)
+    if (repeated := frame["flag"].duplicated()).any():
+        twice = checks.listed(frame["flag"][repeated])
+        raise ValueError(f"rules: give each rule its own flag; {twice} is used twice.")
+    return [Rule.read(*row) for row in frame.itertuples(index=False)]
 
 
-def broken(table: pd.DataFrame, rules: pd.DataFrame) -> pd.DataFrame:
-    """Mark the rules that each cell breaks, in a column for each flag.
+def to_frame(rules: list[Rule]) -> pd.DataFrame:
+    """Lay rules out with one type to a column, as Parquet needs: a label joins its test."""
+    rows = [
+        replace(x, test=f"is {x.limit}", limit=None) if isinstance(x.limit, str | bool) else x
+        for x in rules
+    ]
+    frame = pd.DataFrame(map(astuple, rows), columns=_FIELDS, dtype=object).set_index("flag")
+    return frame.astype({"column": str, "test": str, "suppress": bool, "reason": str})
+
+
+def broken(table: pd.DataFrame, rules: list[Rule]) -> Booleans:
+    """Mark the rules that each cell breaks, with a row for each cell and a column for each rule.
 
     A withheld cell keeps one reason, its size if possible: the others would hint at its value.
     """
     table = table.assign(direct_n=table["n"].mask(_from_model(table))) if "n" in table else table
-    breaks = {flag: _breaks(table, flag, rule) for flag, rule in rules.iterrows()}
-    marks = pd.DataFrame(breaks, table.index, rules.index, dtype=bool)
-    withholding = rules[rules["suppress"]]
-    order = withholding.index[np.argsort(~withholding["column"].isin(SIZES), kind="stable")]
-    first = marks[order] & (marks[order].cumsum(axis=1) == 1)
-    marks.loc[first.any(axis=1)] = False
-    return marks | first.reindex(columns=rules.index, fill_value=False)
+    marks = np.array([rule.is_met(table) for rule in rules], bool).reshape(-1, len(table)).T
+    for k in sorted(range(len(rules)), key=lambda k: rules[k].column not in SIZES):
+        if rules[k].suppress:
+            marks[marks[:, k]] = np.arange(len(rules)) == k
+    return marks
 
 
 def _from_model(table: pd.DataFrame) -> Booleans:
@@ -92,30 +132,3 @@ def _from_model(table: pd.DataFrame) -> Booleans:
     labels = table.reindex(columns=["interval", "tier"])
     modelled = labels["interval"].isin(["fab", "credible"]) | labels["tier"].isin(["1-E"])
     return ((modelled | ("direct" in table)) & (table["standard_error"] > 0)).to_numpy()
-
-
-def reasons(rules: pd.DataFrame) -> pd.Series:
-    """Word the footnote of each flag."""
-    worded = {}
-    for flag, rule in rules.iterrows():
-        try:
-            reason = rule["reason"].format(limit=rule["limit"])
-        except (AttributeError, IndexError, KeyError, TypeError, ValueError):
-            raise ValueError(
-                f"The reason of rule {flag!r} may have braces only around its limit, as in "
-                "'{limit}' or '{limit:.0%}'."
-            ) from None
-        worded[flag] = "Withheld. " * rule["suppress"] + reason
-    return pd.Series(worded, rules.index, dtype=object)
-
-
-def _breaks(table: pd.DataFrame, flag: str, rule: pd.Series) -> Booleans:
-    # One set of rules serves all of the package's tables, though not all have the same columns.
-    if rule["column"] not in table and rule["column"] in [*_DEFAULTS["column"], *SIZES]:
-        return np.zeros(len(table), bool)
-    column = table[checks.columns(table, [rule["column"]], f"Rule {flag!r}")[0]]
-    if rule["test"] != "is":
-        return _COMPARISONS[rule["test"]](checks.numbers(column, blanks=True), rule["limit"])
-    # A file gives the limits as text, in which False is a word and not the number 0.
-    as_text = types.is_bool_dtype(column) and isinstance(rule["limit"], str)
-    return checks.has_code(column.astype(str) if as_text else column, [rule["limit"]])

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from companion._core import checks
-from companion._core.arrays import Floats
+from companion._core.arrays import Booleans, Floats
 from companion.publishing import formats, reliability
 from companion.publishing.formats import FIGURES
 from companion.publishing.layout import BANNER, P_VALUES, Sheet
@@ -64,7 +64,7 @@ def publish(
     n    ``direct_n``            **Withheld:** the estimate rests on fewer than 10 people.
     u    ``cv``                  **Withheld:** the coefficient of variation (CV) is above 50%.
     c    ``cv``                  The CV is above 25%.
-    s    ``status``              Few cases, so the interval is less dependable.
+    s    ``status``              Few cases, so the error and the interval are less dependable.
     z    ``status``              No case in the sample.
     v    ``status``              No variation in the sample, as at 0% or 100%.
     m    ``status``              From the model: nobody in the cell reported it.
@@ -97,8 +97,9 @@ def publish(
         A frame, or a list of dicts, with a row for each rule: its ``flag``; the ``column`` of the
         table that it looks at; a ``test`` (``"<"``, ``"<="``, ``">"``, ``">="`` or ``"is"``)
         against a ``limit``; whether to ``suppress`` the cell; and the ``reason``, in which
-        ``{limit}`` stands for the limit. To change the defaults, edit ``publish(table).rules`` and
-        pass that.
+        ``{limit}`` stands for the limit. A label may stand in the test itself, as in
+        ``"is small"``, with a blank limit. To change the defaults, edit ``publish(table).rules``
+        and pass that.
     across
         One or more levels of the index to lay out as columns, in print, HTML, Excel and the plot.
         The breakdowns of a banner table (``crossed=False``) go across together, and do so by
@@ -149,16 +150,21 @@ def publish(
     checked, kinds = reliability.read(rules), table["kind"]
     units = formats.units(kinds, percent)
     steps = formats.steps(kinds, units, round_to)
-    broken, reasons = reliability.broken(table, checked), reliability.reasons(checked)
-    cells = _withhold(table, broken.loc[:, checked["suppress"]].any(axis=1)).assign(
-        flag=_joined(broken, checked.index), footnotes=_joined(broken, reasons)
-    )
-    own_notes = _own_notes(table, cells, checked) + _rounding_notes(kinds, steps)
+    broken = reliability.broken(table, checked)
+    flags = np.array([rule.flag for rule in checked], object)
+    reasons = np.array([rule.footnote for rule in checked], object)
+    cells = _withhold(table, broken @ np.array([rule.suppress for rule in checked], bool))
+    cells["flag"] = [" ".join(flags[row]) for row in broken]
+    cells["footnotes"] = [" ".join(reasons[row]) for row in broken]
+    used = broken.any(axis=0)
+    on_estimates = _estimate_notes(table, checked, steps)
+    on_intervals = _interval_notes(table, cells, checked, steps)
     return PublishedTable(
         table=formats.rounded(cells, steps),
         title=str(title),
-        footnotes=reasons[broken.any()].to_dict(),
-        notes=[*map(str, checks.as_list(notes)), *own_notes],
+        footnotes=dict(zip(flags[used], reasons[used], strict=True)),
+        notes=[*map(str, checks.as_list(notes)), *on_estimates, *on_intervals],
+        _interval_notes=on_intervals,
         _rules=checked,
         _across=_read_across(across, table.index),
         _formats=formats.styles(cells["standard_error"], kinds, units, steps, decimals),
@@ -202,14 +208,18 @@ class PublishedTable:
     title: str
     footnotes: dict[str, str]
     notes: list[str]
-    _rules: pd.DataFrame
+    _interval_notes: list[str]
+    _rules: list[reliability.Rule]
     _across: list[str]
     _formats: pd.DataFrame
 
     @property
     def rules(self) -> pd.DataFrame:
-        """A copy of the rules, indexed by flag, to edit or save and pass to `publish`."""
-        return self._rules.copy()
+        """A copy of the rules, indexed by flag, to edit or save and pass to `publish`.
+
+        They can be saved as CSV, Parquet or a workbook.
+        """
+        return reliability.to_frame(self._rules)
 
     def to_html(self, path: str | Path | None = None) -> str:
         """Return a web page that needs no other file, and save it if given a path.
@@ -266,8 +276,9 @@ class PublishedTable:
     def to_excel(self, path: str | Path) -> None:
         """Save a workbook in which numbers are numbers and text is text.
 
-        With ``across``, the first sheet is the cross-table and the second lists every column. A
-        difference between shares is stored in percentage points, as it is shown.
+        With ``across``, the first sheet is a cross-table of estimates and flags, and the second
+        lists every column, with the intervals. A difference between shares is stored in
+        percentage points, as it is shown.
 
         Parameters
         ----------
@@ -286,7 +297,9 @@ class PublishedTable:
         """
         from companion.publishing import exports
 
-        exports.write_excel(self._sheet, path)
+        # The cross-table has no room for intervals, so its notes do not speak of them.
+        brief = [line for line in self._sheet.footer if line not in self._interval_notes]
+        exports.write_excel(self._sheet, brief, path)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw each cell's estimate and interval, for up to 150 cells.
@@ -364,7 +377,7 @@ def _read_across(across: checks.Names, index: pd.Index) -> list[str]:
     return names
 
 
-def _withhold(table: pd.DataFrame, withheld: pd.Series) -> pd.DataFrame:
+def _withhold(table: pd.DataFrame, withheld: Booleans) -> pd.DataFrame:
     cells = table[[name for name in _KEPT if name in table]].copy()
     # A sample that shows no spread has not measured the error, whatever its formula says.
     unmeasured = (cells["standard_error"] == 0) & (cells["high"] > cells["low"])
@@ -380,30 +393,29 @@ def _withhold(table: pd.DataFrame, withheld: pd.Series) -> pd.DataFrame:
     return cells.assign(status=np.select([empty, withheld], ["empty", "suppressed"], status))
 
 
-def _joined(broken: pd.DataFrame, texts: pd.Index | pd.Series) -> list[str]:
-    words = np.asarray(texts, object)
-    return [" ".join(words[row]) for row in broken.to_numpy(bool)]
-
-
-def _own_notes(table: pd.DataFrame, cells: pd.DataFrame, rules: pd.DataFrame) -> list[str]:
+def _estimate_notes(table: pd.DataFrame, rules: list[reliability.Rule], steps: Floats) -> list[str]:
     notes = []
-    if (level := table.attrs.get("level")) is not None and cells["low"].notna().any():
-        notes.append(f"Intervals are at the {100 * level:g}% level.")
-    if "phie" in set(cells.get("interval", [])) and "interval" not in set(rules["column"]):
-        notes.append(reliability.NO_INTERVAL)
-    if not {"n", "direct"} & set(table) and rules["column"].isin(reliability.SIZES).any():
+    if not {"n", "direct"} & set(table) and any(x.column in reliability.SIZES for x in rules):
         notes.append("The table gives no sample sizes (n), so no cell is judged by its size.")
+    if (rounded := ~np.isnan(steps)).any():
+        totals = np.array_equal(rounded, table["kind"].isin(formats.TOTALS))
+        subject = "Totals" if totals else "Figures" if rounded.all() else "Some figures"
+        multiples = " or ".join(f"{step:,.12g}" for step in np.unique(steps[rounded]))
+        notes.append(f"{subject} are rounded to the nearest {multiples}.")
     return notes
 
 
-def _rounding_notes(kinds: pd.Series, steps: Floats) -> list[str]:
-    rounded = ~np.isnan(steps)
-    if not rounded.any():
-        return []
-    totals = np.array_equal(rounded, kinds.isin(formats.TOTALS))
-    subject = "Totals" if totals else "Figures" if rounded.all() else "Some figures"
-    multiples = " or ".join(f"{step:,.12g}" for step in np.unique(steps[rounded]))
-    return [f"{subject} are rounded to the nearest {multiples}, and their limits outwards."]
+def _interval_notes(
+    table: pd.DataFrame, cells: pd.DataFrame, rules: list[reliability.Rule], steps: Floats
+) -> list[str]:
+    notes, shown = [], cells["low"].notna().to_numpy()
+    if not np.isnan(steps[shown]).all():
+        notes.append("Their limits are rounded outwards.")
+    if (level := table.attrs.get("level")) is not None and shown.any():
+        notes.append(f"Intervals are at the {100 * level:g}% level.")
+    if "phie" in set(cells.get("interval", [])) and all(x.column != "interval" for x in rules):
+        notes.append(reliability.NO_INTERVAL)
+    return notes
 
 
 def _glossary(cells: pd.DataFrame) -> list[str]:

@@ -456,3 +456,32 @@ def test_dollar_signs_plot_as_text(across, keys):
     texts = " ".join(text.get_text() for text in figure.findobj(plt.Text))
     assert all(label in texts for label in [*keys, "$x^$", "$t^$"])
     plt.close("all")
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv", "excel"])
+def test_edited_rules_come_back_whole_from_a_file(form, tmp_path):
+    table = by_hand().assign(asked=[False, True, None, True], late=[0, 1, 0, 0], zone=list("abcd"))
+    own = [("l", "late", True), ("1", "late", 1), ("k", "zone", "b")]
+    rules = cp.publish(table).rules
+    rules.loc["u", "limit"] = 0.7
+    for flag, column, label in own:
+        rules.loc[flag] = [column, "is", label, False, "It is {limit}."]
+    published = cp.publish(table, rules=rules)
+    assert published.table["flag"].tolist() == ["q", "c l 1 k", "c s", "n"]
+    rules, path = published.rules, tmp_path / "rules.xlsx"
+    rules.loc["n", "limit"] = 6
+    getattr(rules, f"to_{form}")(path)
+    again = cp.publish(table, rules=getattr(pd, f"read_{form}")(path))
+    pd.testing.assert_frame_equal(again.rules, rules)
+    assert again.footnotes == published.footnotes | {
+        "n": "Withheld. Fewer than 6 people in the sample."
+    }
+
+
+def test_a_sheet_speaks_of_intervals_only_if_it_shows_them(design, tmp_path):
+    table = design.total("employed", by=["region", "sex"]).assign(status="small")
+    cp.publish(table, across="sex", round_to=100).to_excel(tmp_path / "t.xlsx")
+    first, second = (x.to_csv() for x in pd.read_excel(tmp_path / "t.xlsx", None).values())
+    assert "nearest 100" in first and "[s]" in first
+    assert "interval" not in first.lower() and "limits" not in first
+    assert "Intervals are at the 95% level" in second and "limits are rounded outwards" in second
