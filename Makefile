@@ -3,9 +3,9 @@ PYTHON ?= python3
 VENV_PYTHON := .venv/bin/python
 READY := .venv/.ready
 
-.PHONY: book test check refresh classroom pdf bench setup
+.PHONY: book test archive check refresh classroom pdf bench setup
 
-book test classroom pdf: $(READY)
+book test archive classroom pdf: $(READY)
 	$(VENV_PYTHON) -m tools $@
 
 check refresh: $(READY)

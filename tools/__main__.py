@@ -54,6 +54,14 @@ def checks(notebooks: list[Path], seeds: int) -> None:
     _try_exercises(notebooks or _notebooks(), shifts=range(seeds + 1))
 
 
+def archive() -> None:
+    """Install the built site's archive in a clean environment, and run the solved notebooks."""
+    from tools import reader, site
+
+    _stop_on(reader.faults(site.HTML / "book" / "downloads"))
+    print('The solved notebooks give the book\'s numbers, and every check says "Correct".')
+
+
 def deck(source: Path, folder: Path) -> None:
     """Build one deck from its chapter's stored outputs, and save pictures of its slides."""
     from tools import rehearsal
@@ -131,7 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools", description=__doc__)
     commands = parser.add_subparsers(required=True)
     parsers = {}
-    for command in book, test, classroom, pdf, check, checks, deck, refresh, show:
+    for command in book, test, classroom, pdf, check, checks, archive, deck, refresh, show:
         parsers[command.__name__] = commands.add_parser(command.__name__, help=command.__doc__)
         parsers[command.__name__].set_defaults(command=command)
     parsers["check"].add_argument("notebook", type=Path)

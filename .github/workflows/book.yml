@@ -15,7 +15,7 @@ jobs:
       matrix:
         include:
           - { os: ubuntu-latest, python: "3.11", publish: true }
-          - { os: ubuntu-latest, python: "3.13" }
+          - { os: ubuntu-latest, python: "3.15" }
           - { os: macos-latest, python: "3.11" }
           - { os: windows-latest, python: "3.11" }
     runs-on: ${{ matrix.os }}
@@ -25,8 +25,8 @@ jobs:
       # The site's public address. GitHub redirects it to a custom domain, if there is one.
       SITE_URL: https://${{ github.repository_owner }}.github.io/${{ !endsWith(github.repository, '.github.io') && github.event.repository.name || '' }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: ${{ matrix.python }}
           cache: pip
@@ -34,11 +34,11 @@ jobs:
       - run: python -m pip install --no-deps --no-build-isolation --editable .
       - run: python -m tools test
       - if: matrix.publish
-        uses: actions/upload-pages-artifact@v3
+        uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html
       - if: matrix.publish
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: notebooks
           path: _build/html/book/downloads/student
@@ -56,7 +56,7 @@ jobs:
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
 
   # Colab opens only notebooks that are in a repository, so the students' edition has a branch.
   colab:
@@ -65,9 +65,9 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: git switch --orphan notebooks
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: notebooks
       - run: |

@@ -7,10 +7,11 @@ import nbformat
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.book.made_up import page
-from tools import downloads
+from tests.book.made_up import code, executed, exercise, page, solved
+from tools import downloads, editions, reader
 from tools.address import Address
-from tools.pages import book_pages
+from tools.execution import execute
+from tools.pages import Page, book_pages
 
 
 def links(notebook):
@@ -49,3 +50,17 @@ def test_a_link_to_a_file_that_is_not_beside_the_notebook_leads_to_the_site(addr
     notebook = page(text).notebook
     downloads.relink(notebook, {"01_a.ipynb"}, address)
     assert notebook.cells[0].source == mended
+
+
+def test_a_reader_who_gets_other_numbers_than_the_book_is_noticed(monkeypatch):
+    monkeypatch.setenv("ROUNDING", "1")
+    chapter = executed(
+        code("import os\nx = int(os.environ['ROUNDING'])\nx"),
+        *exercise(1, *solved("y = x + 1", '"y"')),
+        *exercise(2, *solved("z = x * 0", '"z"')),
+    )
+    shipped = Page(chapter.path, editions.render(chapter, editions.instructor))
+    monkeypatch.setenv("ROUNDING", "2")
+    output, check = reader.run_faults(shipped, execute(shipped).page)
+    assert output.endswith("-1\n+2")
+    assert "Not right yet: y" in check
