@@ -13,7 +13,7 @@ from companion.calibration.domains import Domains
 from companion.calibration.margins import Margin, for_each
 from companion.calibration.remainders import Remainders
 from companion.calibration.reweighting import Regression
-from companion.tables.grids import Factor
+from companion.designs.grids import Factor
 
 _MOST_CONSTRAINTS = 5_000
 _AGREEMENT = 1e-7

@@ -9,9 +9,9 @@ import numpy as np
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, indicators
 from companion.calibration.reweighting import ordered_inverse
+from companion.designs.grids import NOT_SAMPLED, Factor
+from companion.designs.totals import Totals
 from companion.designs.variance import ROUNDING, Sparse
-from companion.tables.grids import NOT_SAMPLED, Factor
-from companion.tables.totals import Totals
 
 
 class Split(NamedTuple):

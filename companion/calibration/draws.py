@@ -10,8 +10,8 @@ from companion._core.arrays import Floats
 from companion._core.checks import as_text
 from companion.calibration.margins import Margin, positions
 from companion.designs.design import Design
-from companion.tables.grids import MARGIN, Factor, Grid
-from companion.tables.totals import Totals
+from companion.designs.grids import MARGIN, Factor, Grid
+from companion.designs.totals import Totals
 
 _READ_BACK = "Read saved draws with pd.read_csv(path, header=[0, 1], index_col=0)."
 

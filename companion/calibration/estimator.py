@@ -13,11 +13,11 @@ from companion.calibration import tiers
 from companion.calibration.domains import Split
 from companion.calibration.propagation import Pairing, Propagation, changes, dots, every_pair
 from companion.calibration.tiers import Variances
+from companion.designs.estimator import Asked, Errors, Estimator
+from companion.designs.grids import Factor, Grid
+from companion.designs.linearised import Linearised
+from companion.designs.totals import Totals
 from companion.designs.variance import Sparse, squares
-from companion.tables.estimator import Asked, Errors, Estimator
-from companion.tables.grids import Factor, Grid
-from companion.tables.linearised import Linearised
-from companion.tables.totals import Totals
 
 _NEGLIGIBLE_LEVERAGE = 0.1
 

@@ -13,10 +13,10 @@ from companion._core import checks
 from companion._core.arrays import Floats, Integers
 from companion._core.checks import as_text
 from companion.designs.design import Design
+from companion.designs.grids import MARGIN, Factor, Grid
 from companion.designs.strata import fixed_sums
+from companion.designs.totals import Totals
 from companion.designs.variance import Sparse
-from companion.tables.grids import MARGIN, Factor, Grid
-from companion.tables.totals import Totals
 
 _ROUNDED_SHARES = 0.03
 

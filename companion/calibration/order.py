@@ -10,7 +10,7 @@ from companion._core.arrays import Booleans, Floats
 from companion.calibration.constraints import Constraints
 from companion.calibration.margins import for_each
 from companion.calibration.reweighting import Regression
-from companion.tables.estimator import Estimator
+from companion.designs.estimator import Estimator
 
 _FALSE_ALARMS = 1e-6
 

@@ -11,8 +11,8 @@ from scipy import linalg, sparse
 from companion._core.arrays import Booleans, Floats
 from companion.calibration.constraints import Constraints
 from companion.calibration.reweighting import ordered_inverse, ordered_root
+from companion.designs.estimator import Estimator
 from companion.designs.variance import ROUNDING, Sparse, Sums, products, row_totals, scale_rows
-from companion.tables.estimator import Estimator
 
 Pairing: TypeAlias = Callable[[Floats, Floats], Floats]
 

@@ -12,7 +12,7 @@ import numpy as np
 from companion._core.arrays import Floats
 from companion.calibration.constraints import Constraints
 from companion.calibration.remainders import Remainders
-from companion.tables.cell_intervals import caution
+from companion.designs.cell_intervals import caution
 
 _PEOPLE_PER_TOTAL = 5
 _NEGATIVE_SHARE = 0.02  # of a domain's weight. The ridge sets in here, and is whole at twice this.

@@ -9,9 +9,9 @@ from companion._core.arrays import Booleans, Floats, batches, indicators
 from companion._core.fab import Evidence
 from companion.calibration.propagation import Propagation, dots
 from companion.calibration.reweighting import ordered_inverse
+from companion.designs.estimator import Asked
+from companion.designs.linearised import Linearised
 from companion.designs.variance import ROUNDING, squares
-from companion.tables.estimator import Asked
-from companion.tables.linearised import Linearised
 
 
 class Variances(NamedTuple):

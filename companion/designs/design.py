@@ -13,12 +13,12 @@ from companion._core.arrays import Floats, Seed
 from companion._core.columns import Columns
 from companion._core.conditions import Recipe, work_out
 from companion.designs import stages
+from companion.designs.cells import Cells
+from companion.designs.estimator import Estimator
+from companion.designs.methods import Tables
 from companion.designs.replicates import Replicates
+from companion.designs.request import Request
 from companion.designs.variance import Sparse
-from companion.tables.cells import Cells
-from companion.tables.estimator import Estimator
-from companion.tables.methods import Tables
-from companion.tables.request import Request
 
 MOST_WEIGHTS = 250_000_000
 

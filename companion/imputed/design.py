@@ -15,14 +15,14 @@ from companion._core.jobs import run_each
 from companion.areas.fit import fit_areas
 from companion.areas.results import AreaFit
 from companion.calibration.calibrate import calibrate
+from companion.designs.cells import Cells
 from companion.designs.design import Design, refuse_taken_name
+from companion.designs.methods import Tables
+from companion.designs.request import Request
 from companion.imputed.areas import ImputedAreas
 from companion.imputed.completed import CompletedSets
 from companion.imputed.congeniality import refuse_bias
 from companion.imputed.pooling import pool_cells
-from companion.tables.cells import Cells
-from companion.tables.methods import Tables
-from companion.tables.request import Request
 
 
 class ImputedDesign(Tables):

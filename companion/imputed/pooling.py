@@ -8,9 +8,9 @@ import numpy as np
 from companion._core import intervals
 from companion._core.arrays import Floats
 from companion._core.fab import Evidence
+from companion.designs.cells import Cells, combine
+from companion.designs.regression import with_tests
 from companion.imputation.pooling import Pooled, pool
-from companion.tables.cells import Cells, combine
-from companion.tables.regression import with_tests
 
 
 def pool_cells(sets: list[Cells], answered: Floats, level: float) -> Cells:

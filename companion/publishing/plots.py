@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from companion import colors
 from companion._core import checks
 from companion._core.arrays import Floats
+from companion.designs.grids import MARGIN
 from companion.publishing.formats import CONTRASTS, TOTALS
 from companion.publishing.layout import BANNER, Sheet
-from companion.tables.grids import MARGIN
 
 _MOST_CELLS = 150
 _MOST_PANELS = 4

@@ -10,10 +10,10 @@ import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats
+from companion.designs.grids import BLANK
 from companion.publishing import formats, reliability
 from companion.publishing.formats import FIGURES
 from companion.publishing.layout import BANNER, P_VALUES, Sheet
-from companion.tables.grids import BLANK
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

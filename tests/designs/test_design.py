@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import companion as cp
-from companion.tables import request
+from companion.designs import request
 from tests.samples import design_of, labour_force, stratified_covariance, villages
 
 COLUMNS = {"weights": "weight", "strata": "region", "clusters": "village"}

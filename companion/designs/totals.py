@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from companion._core.arrays import Booleans, Floats, Integers
+from companion.designs.grids import Grid
 from companion.designs.variance import Sparse, scale_rows
-from companion.tables.grids import Grid
 
 
 @dataclass(frozen=True)

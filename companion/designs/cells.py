@@ -9,11 +9,11 @@ import pandas as pd
 
 from companion._core import fab
 from companion._core.arrays import Floats
+from companion.designs import cell_intervals
+from companion.designs.cell_intervals import Support
+from companion.designs.estimator import Errors
+from companion.designs.linearised import Linearised
 from companion.designs.variance import Sparse
-from companion.tables import cell_intervals
-from companion.tables.cell_intervals import Support
-from companion.tables.estimator import Errors
-from companion.tables.linearised import Linearised
 
 
 class Estimated(NamedTuple):

@@ -10,13 +10,13 @@ from scipy import sparse
 from companion._core import checks, intervals
 from companion._core.arrays import Floats, Integers
 from companion._core.columns import Columns
+from companion.designs.cell_intervals import Support
+from companion.designs.cells import Estimated
+from companion.designs.estimator import Estimator
+from companion.designs.grids import Factor, Grid
+from companion.designs.ratios import added_weight, answering, not_all_blank
+from companion.designs.totals import Totals
 from companion.designs.variance import Sparse, scale_columns
-from companion.tables.cell_intervals import Support
-from companion.tables.cells import Estimated
-from companion.tables.estimator import Estimator
-from companion.tables.grids import Factor, Grid
-from companion.tables.ratios import added_weight, answering, not_all_blank
-from companion.tables.totals import Totals
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import pandas as pd
 
 from companion._core.arrays import Booleans, Floats
 from companion._core.fab import Evidence
+from companion.designs.grids import Factor
+from companion.designs.linearised import Linearised
 from companion.designs.replicates import Replicates
+from companion.designs.totals import Totals
 from companion.designs.variance import Plan, Sparse, Sums
-from companion.tables.grids import Factor
-from companion.tables.linearised import Linearised
-from companion.tables.totals import Totals
 
 
 class Asked(NamedTuple):

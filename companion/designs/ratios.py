@@ -9,13 +9,13 @@ import numpy as np
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers, is_binary
 from companion._core.columns import Columns
+from companion.designs.cell_intervals import FEW_AMOUNTS, Support, caution
+from companion.designs.cells import Estimated
+from companion.designs.estimator import Estimator
+from companion.designs.grids import Factor, Grid
+from companion.designs.linearised import Linearised
+from companion.designs.totals import Totals
 from companion.designs.variance import Sparse
-from companion.tables.cell_intervals import FEW_AMOUNTS, Support, caution
-from companion.tables.cells import Estimated
-from companion.tables.estimator import Estimator
-from companion.tables.grids import Factor, Grid
-from companion.tables.linearised import Linearised
-from companion.tables.totals import Totals
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import companion as cp
 from companion._core.columns import Columns
-from companion.tables.formulas import read_formula
+from companion.designs.formulas import read_formula
 from tests.samples import villages
 
 

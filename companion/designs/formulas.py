@@ -19,8 +19,8 @@ import pandas as pd
 from companion._core import checks, regressors
 from companion._core.arrays import Booleans, Floats
 from companion._core.columns import Columns
-from companion.tables.glm import Model as Model
-from companion.tables.glm import ModelMatrix
+from companion.designs.glm import Model as Model
+from companion.designs.glm import ModelMatrix
 
 # Q("name"), `name`, quoted text, or a bare name that is not a keyword argument or a function.
 _NAMES = re.compile(

@@ -9,12 +9,12 @@ from typing import Any
 import pandas as pd
 
 from companion._core import checks
-from companion.tables.cells import Cells
-from companion.tables.grids import MARGIN
-from companion.tables.quantiles import Quantile
-from companion.tables.ratios import Ratio
-from companion.tables.regression import Regression
-from companion.tables.request import Request, Table, Where
+from companion.designs.cells import Cells
+from companion.designs.grids import MARGIN
+from companion.designs.quantiles import Quantile
+from companion.designs.ratios import Ratio
+from companion.designs.regression import Regression
+from companion.designs.request import Request, Table, Where
 
 
 class Tables(ABC):

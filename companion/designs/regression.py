@@ -11,12 +11,12 @@ from scipy import sparse, special
 from companion._core import checks
 from companion._core.arrays import Booleans
 from companion._core.columns import Columns
-from companion.tables.cell_intervals import Support
-from companion.tables.cells import Cells, Estimated
-from companion.tables.estimator import Estimator
-from companion.tables.formulas import Model, read_formula
-from companion.tables.glm import FAMILIES, fit_glm
-from companion.tables.request import Where, cells_of, filters
+from companion.designs.cell_intervals import Support
+from companion.designs.cells import Cells, Estimated
+from companion.designs.estimator import Estimator
+from companion.designs.formulas import Model, read_formula
+from companion.designs.glm import FAMILIES, fit_glm
+from companion.designs.request import Where, cells_of, filters
 
 
 @dataclass(frozen=True)

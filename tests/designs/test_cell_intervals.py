@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import companion as cp
-from companion.tables.cell_intervals import Support, limits_and_status
+from companion.designs.cell_intervals import Support, limits_and_status
 from tests.samples import design_of, labour_force, simulation_error
 
 

@@ -11,11 +11,11 @@ from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers
 from companion._core.columns import Columns
 from companion._core.conditions import Expression, Recipe, rows_where, work_out
+from companion.designs.cells import Cells, Estimated, combine
+from companion.designs.estimator import Asked, Estimator
+from companion.designs.grids import Factor, Grid
+from companion.designs.linearised import Linearised
 from companion.designs.variance import Sparse, squares
-from companion.tables.cells import Cells, Estimated, combine
-from companion.tables.estimator import Asked, Estimator
-from companion.tables.grids import Factor, Grid
-from companion.tables.linearised import Linearised
 
 Where: TypeAlias = "Recipe | Mapping[str, Any] | pd.Series | np.ndarray | None"
 
