@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import linalg, special
+from scipy import special
 
-from companion._core.arrays import Floats
+from companion._core.arrays import Floats, inverse_root, is_singular
 
 
 class Combined(NamedTuple):
@@ -51,11 +51,9 @@ def wald_test(estimates: Floats, within: Floats, complete_df: float) -> tuple[fl
     blank or singular, as it is for a full set of shares.
     """
     m, k = estimates.shape
-    errors = np.sqrt(np.diag(within))
-    usable = np.isfinite(estimates).all() and np.isfinite(within).all() and errors.all()
-    if not usable or np.linalg.eigvalsh(within / np.outer(errors, errors))[0] < 1e-10:
+    if np.isnan(estimates).any() or is_singular(within):
         return np.nan, np.nan, np.nan
-    whitened = linalg.solve_triangular(np.linalg.cholesky(within), estimates.T, lower=True)
+    whitened = inverse_root(within) @ estimates.T
     increase = (1 + 1 / m) * whitened.var(axis=1, ddof=1).mean()
     statistic = float((whitened.mean(axis=1) ** 2).mean() / (1 + increase))
     with np.errstate(divide="ignore"):

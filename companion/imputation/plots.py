@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
@@ -18,8 +17,6 @@ from companion._core.arrays import Floats
 from companion._core.plots import axes
 
 _MOST_TICKS = 60
-_MOST_LEVELS = 25
-_MOST_CURVES = 20
 _LETTER_STYLE: dict[str, Any] = {
     "family": "serif",  # or the letter I would pass for part of its bar
     "weight": "bold",
@@ -27,7 +24,6 @@ _LETTER_STYLE: dict[str, Any] = {
     "va": "center_baseline",
     "zorder": 4,
 }
-_PALE_IMPUTED = to_hex((colors.IMPUTED, 0.2), keep_alpha=True)
 
 
 def pattern(answered: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
@@ -39,27 +35,25 @@ def pattern(answered: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     items = answered.fillna(0).mean().sort_values(ascending=False, kind="stable").index
     surveys = answered.notna().sum(axis=1).sort_values(ascending=False, kind="stable").index
+    key: dict[str, Any] = {
+        "answered": colors.OBSERVED,
+        "not answered": colors.IMPUTED,
+        "not asked": (colors.IMPUTED, 0.2),
+    }
     edges = np.arange(len(surveys) + 1) - 0.5
     for row, item in enumerate(items):
-        share = np.append(answered.loc[surveys, item].to_numpy(dtype=float), np.nan)
-        bottom, top, filled = row + 0.42, row - 0.42, row + 0.42 - 0.84 * np.nan_to_num(share)
-        layers: list[tuple[Any, str]] = [
-            (top, _PALE_IMPUTED),
-            (np.where(np.isnan(share), bottom, top), colors.IMPUTED),
-            (filled, colors.OBSERVED),
-        ]
-        for height, colour in layers:
-            ax.fill_between(edges, bottom, height, step="post", color=colour, linewidth=0)
-    stride = math.ceil(len(surveys) / _MOST_TICKS)
-    if stride == 1:
+        share = answered.loc[surveys, item].astype(float)
+        heights = np.ones(len(share)), share.notna(), share.fillna(0)
+        for height, colour in zip(heights, reversed(key.values()), strict=True):
+            ax.stairs(row + 0.42 - 0.84 * height, edges, baseline=row + 0.42, fill=True, fc=colour)
+    if len(surveys) <= _MOST_TICKS:
         ax.vlines(edges, -0.5, len(items) - 0.5, color="white", linewidth=0.8)
-    ax.set_xticks(range(0, len(surveys), stride), _text(surveys[::stride]), rotation=90, size=7)
+    _name_ticks(ax, surveys)
     ax.set_yticks(range(len(items)), _text(items))
     ax.set(xlim=(edges[0], edges[-1]), ylim=(len(items) - 0.5, -0.5))
     ax.set_xlabel(f"{_label(surveys.name, 'survey')}, from most questions to fewest")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    key = {"answered": colors.OBSERVED, "not answered": colors.IMPUTED, "not asked": _PALE_IMPUTED}
     _legend(ax, [Patch(facecolor=colour, label=name) for name, colour in key.items()])
     return ax
 
@@ -93,10 +87,8 @@ def means(
     key: list[Any] = [
         _key("asked", colors.OBSERVED, "s" if marks is None else r"$\mathrm{A}$"),
         _key("not asked", colors.IMPUTED, "o", mfc="w"),
-        Line2D([], [], color=colors.MUTED, linewidth=0.8, label="standard error"),
-        Line2D(
-            [], [], color=colors.MUTED, linewidth=3.5, alpha=0.6, label="error with nothing missing"
-        ),
+        _key("standard error", colors.MUTED, linewidth=0.8),
+        _key("error with nothing missing", colors.MUTED, linewidth=3.5, alpha=0.6),
     ]
     if marks is None:
         ax.scatter(at, estimate, (size - 3.5) ** 2, colour, marker="s", linewidth=0, zorder=4)
@@ -140,24 +132,28 @@ def subgroups(
         ax.plot(x, own["imputed"], "o", color=colors.IMPUTED, mfc="w", ms=4.5)
         ax.plot(x, own["observed"], "s", color=colors.OBSERVED, ms=4)
         name = group if isinstance(group, str) else f"{table.index.names[0]} = {group}"
-        end = x[-1], own["all"].iloc[-1]
-        ax.annotate(_label(name), end, (8, 0), textcoords="offset points", va="center")
+        _name_line(ax, name, (x[-1], own["all"].iloc[-1]))
     ax.set(xlabel=_label(places.name, "survey"), ylabel=_label(label, "mean"))
     key = [
         _key("observed", colors.OBSERVED, "s"),
         _key("imputed", colors.IMPUTED, "o", mfc="w"),
-        Line2D([], [], color=colors.MUTED, linewidth=1, label="completed, ± 1 sd"),
+        _key("completed, ± 1 sd", colors.MUTED, linewidth=1),
     ]
     _legend(ax, key)
     return ax
 
 
-def traces(draws: Floats, *, label: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw each chain's path through one quantity. ``draws`` has shape (chains, steps)."""
+def traces(draws: pd.DataFrame, *, label: str, ax: Axes | None = None) -> Axes:
+    """Draw each chain's path through each column of ``draws``, indexed by chain and draw."""
     ax = axes(ax)
-    ax.set_prop_cycle(color=colors.OTHERS)
-    ax.plot(np.arange(1, draws.shape[1] + 1), draws.T, linewidth=0.9)
-    ax.set(xlabel="Iteration (a colour for each chain)", ylabel=_label(label, "draw"))
+    for name, column in draws.items():
+        paths = column.unstack().to_numpy()
+        ax.set_prop_cycle(color=colors.OTHERS)
+        ax.plot(np.arange(1, paths.shape[1] + 1), paths.T, linewidth=0.9)
+        if draws.shape[1] > 1:
+            _name_line(ax, name, (paths.shape[1], paths[:, -1].mean()))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    ax.set(xlabel="Iteration (a colour for each chain)", ylabel=_label(label))
     return ax
 
 
@@ -170,7 +166,7 @@ def observed_and_imputed(
 ) -> Axes:
     """Set the distribution of the answers given beside that of each imputation's filled blanks."""
     ax = axes(ax)
-    samples = [observed.dropna(), *(x for x in imputed[:_MOST_CURVES] if len(x))]
+    samples = [observed.dropna(), *(x for x in imputed if len(x))]
     if pd.api.types.is_numeric_dtype(observed) and not pd.api.types.is_bool_dtype(observed):
         edges = _bins(samples)
         shares = [np.histogram(x, edges)[0] / len(x) for x in samples]
@@ -191,15 +187,15 @@ def observed_and_imputed(
     return ax
 
 
-def _bins(samples: list[pd.Series]) -> Floats:
+def _bins(samples: list[pd.Series], most: int = 25) -> Floats:
     """Centre the bins on the points of a scale, or spread them evenly if there is no scale."""
     everything, levels = np.concatenate(samples).astype(float), np.unique(samples[0]).astype(float)
     low, high = everything.min(), everything.max()
     if not (levels % 1).any() and high > low:
-        width = math.ceil((high - low) / _MOST_LEVELS)
+        width = math.ceil((high - low) / most)
         start = levels[0] - 0.5  # an edge here shows which imputations fall below the scale
         return np.arange(start - width * math.ceil((start - low) / width), high + width, width)
-    return np.histogram_bin_edges(everything, _MOST_LEVELS)
+    return np.histogram_bin_edges(everything, most)
 
 
 def _positions(places: pd.Series, ax: Axes) -> np.ndarray:
@@ -209,9 +205,17 @@ def _positions(places: pd.Series, ax: Axes) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(places) or pd.api.types.is_datetime64_any_dtype(places):
         return places.to_numpy()
     codes, labels = pd.factorize(places)
+    _name_ticks(ax, labels)
+    return codes
+
+
+def _name_ticks(ax: Axes, labels: pd.Index) -> None:
     stride = math.ceil(len(labels) / _MOST_TICKS)
     ax.set_xticks(range(0, len(labels), stride), _text(labels[::stride]), rotation=90, size=7)
-    return codes
+
+
+def _name_line(ax: Axes, name: Any, end: tuple[Any, float]) -> None:
+    ax.annotate(_label(name), end, (8, 0), textcoords="offset points", va="center")
 
 
 def _letters(groups: pd.Series) -> dict[Any, str]:
@@ -224,8 +228,9 @@ def _letters(groups: pd.Series) -> dict[Any, str]:
     return letters
 
 
-def _key(label: str, colour: str, marker: str, **style: Any) -> Line2D:
-    return Line2D([], [], color=colour, linestyle="", marker=marker, label=label, **style)
+def _key(label: str, colour: str, marker: str = "", **style: Any) -> Line2D:
+    line = "" if marker else "-"
+    return Line2D([], [], color=colour, linestyle=line, marker=marker, label=label, **style)
 
 
 def _legend(ax: Axes, handles: list[Any]) -> None:

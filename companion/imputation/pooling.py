@@ -1,5 +1,6 @@
-"""Combine the analyses of several completed data sets by Rubin's rules."""
+"""Line up the analyses of several completed data sets by label, and pool them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,7 +10,6 @@ import pandas as pd
 from companion._core import checks, intervals, rubin
 from companion._core.arrays import Floats
 from companion._core.display import Displayed
-from companion.imputation import aligning
 
 _SHOWN = ["estimate", "standard_error", "low", "high", "df", "missing_information"]
 
@@ -103,7 +103,7 @@ class Pooled(Displayed):
         {'men': 1.5, 'women': 4.0}
         """
         columns = {name: np.ravel(getattr(self, name)) for name in _SHOWN}
-        table = pd.DataFrame(columns, index=aligning.cells(self.estimate))
+        table = pd.DataFrame(columns, index=_cells(self.estimate))
         table.attrs["level"] = self._level
         return table.assign(kind="coefficient") if self._of_fits else table
 
@@ -134,7 +134,7 @@ class Pooled(Displayed):
         """
         if self._covariances is None:
             raise ValueError("A joint test needs covariances: give pool a matrix per imputation.")
-        labels = aligning.cells(self.estimate)
+        labels = _cells(self.estimate)
         wanted = list(labels) if terms is None else list(dict.fromkeys(checks.as_list(terms)))
         for term in wanted or [None]:
             checks.one_of(term, labels, "terms")
@@ -226,9 +226,13 @@ def pool(
     if of_fits := variances is None:
         estimates, variances, residual_df = _read_fits(checks.as_list(estimates))
         df = residual_df if df is None else df
-    estimates, variances = aligning.by_imputation(estimates, variances)
-    template = aligning.template_of(estimates)
-    points, spreads = aligning.stack(estimates, variances, template, fill_value)
+    estimates, variances = (
+        pd.Series(x) if isinstance(x, Mapping) else x for x in (estimates, variances)
+    )
+    if _is_labelled(estimates) and _is_labelled(variances):  # their rows name the imputations
+        checks.same_labels(estimates.index, variances.index, ("estimates", "variances"))
+        variances = variances.reindex(estimates.index)
+    template, points, spreads = _lined_up(_entries(estimates), _entries(variances), fill_value)
     has_covariances = points.ndim == 2 and spreads.shape == (*points.shape, points.shape[1])
     diagonals = np.diagonal(spreads, axis1=1, axis2=2) if has_covariances else spreads
     if diagonals.shape != points.shape:
@@ -238,13 +242,13 @@ def pool(
         )
     if (diagonals < 0).any():
         raise ValueError("Some variances are negative. Pass the squared standard errors.")
-    complete_df = aligning.complete_df(df, template)
+    complete_df = _complete_df(df, template)
     figures = rubin.combine(points, diagonals, complete_df)._asdict()
     error = figures["standard_error"] = np.sqrt(figures.pop("variance"))
     limits = intervals.symmetric(figures["estimate"], error, figures["df"], level)
     figures["low"], figures["high"] = limits
     return Pooled(
-        **{name: aligning.like(template, values) for name, values in figures.items()},
+        **{name: template + x if template.ndim else float(x) for name, x in figures.items()},
         m=len(points),
         _estimates=points,
         _covariances=spreads if has_covariances else None,
@@ -279,3 +283,83 @@ def _read_fits(fits: list[Any]) -> tuple[list[Any], list[Any], float]:
         # With clustered errors, statsmodels keeps the clusters' degrees of freedom apart.
         df = min(df, getattr(fit, "df_resid_inference", getattr(fit, "df_resid", np.inf)))
     return estimates, covariances, df
+
+
+def _entries(values: Any) -> list[Any]:
+    """Give a list with an entry for each imputation."""
+    if isinstance(values, pd.DataFrame):
+        return [row for _, row in values.iterrows()]
+    return [pd.Series(x) if isinstance(x, Mapping) else x for x in checks.as_list(values)]
+
+
+def _lined_up(
+    estimates: list[Any], variances: list[Any], fill_value: float | None
+) -> tuple[Any, Floats, Floats]:
+    """Give a template of zeros, with every label that any estimate has, and arrays in its order."""
+    if len(estimates) < 2:
+        raise ValueError(
+            f"Pooling needs at least 2 imputations, not {len(estimates)}: one cannot show how much "
+            "the imputations vary. Impute with a larger m."
+        )
+    if len(variances) != len(estimates):
+        raise ValueError(
+            f"There are estimates for {len(estimates)} imputations and variances for "
+            f"{len(variances)}. Give both for each imputation."
+        )
+    if len({_is_labelled(x) for x in estimates + variances}) > 1:
+        raise ValueError("Some entries have labels, so label all estimates and variances.")
+    template: Any = np.zeros(np.shape(estimates[0]))
+    if _is_labelled(estimates[0]):
+        for estimate, variance in zip(estimates, variances, strict=True):
+            for own, other in zip(estimate.axes * 2, variance.axes, strict=False):
+                if own.has_duplicates:
+                    repeated = checks.listed(own[own.duplicated()].unique())
+                    raise ValueError(f"An imputation has several estimates for {repeated}.")
+                checks.same_labels(own, other, ("estimates", "variances"))
+        stacked = pd.concat(estimates)
+        template = type(stacked)(0.0, *(axis.unique() for axis in stacked.axes))
+        lacking = (np.nan, np.nan) if fill_value is None else (fill_value, 0.0)
+        estimates = [_aligned(x, template, lacking[0]) for x in estimates]
+        variances = [_aligned(x, template, lacking[1]) for x in variances]
+    return template, _floats(estimates, "estimates"), _floats(variances, "variances")
+
+
+def _complete_df(df: Any, template: Any) -> Floats:
+    """Give the complete-data degrees of freedom of each quantity."""
+    if _is_labelled(df) and _is_labelled(template):
+        for own, other in zip(template.axes, df.axes, strict=False):
+            checks.same_labels(own, other, ("estimates", "df"))
+        df = _aligned(df, template, np.nan)
+    values = _floats(np.inf if df is None else df, "df")
+    if values.shape not in ((), template.shape) or (values <= 0).any():
+        raise ValueError("df must be one positive number, or one for each quantity.")
+    return np.broadcast_to(values, template.shape)
+
+
+def _aligned(values: Any, template: Any, lacking: float) -> Floats:
+    # A covariance matrix takes a vector's labels on both of its axes.
+    axes = dict(zip(("index", "columns")[: values.ndim], template.axes * 2, strict=False))
+    return values.reindex(**axes, fill_value=lacking).to_numpy(dtype=object, na_value=np.nan)
+
+
+def _floats(values: Any, name: str) -> Floats:
+    try:
+        stacked = np.array(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"The {name} must be numbers, in the same shape for each imputation ({error})."
+        ) from None
+    if name != "df" and np.isinf(stacked).any():
+        raise ValueError(f"Some {name} are infinite. Mend the analysis that gave them.")
+    return stacked
+
+
+def _cells(values: Any) -> pd.Index:
+    """Label the values row by row, as ``ravel`` orders them."""
+    if isinstance(values, pd.DataFrame):
+        return values.stack(list(range(values.columns.nlevels)), future_stack=True).index
+    return values.index if _is_labelled(values) else pd.RangeIndex(np.size(values))
+
+
+def _is_labelled(values: Any) -> bool:
+    return isinstance(values, pd.Series | pd.DataFrame)

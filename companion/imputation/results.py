@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 
 _SURVEY = "(survey)"
-_MOST_SUBGROUPS = 12
 
 
 class Imputations(Displayed):
@@ -479,11 +478,11 @@ class Imputations(Displayed):
         from companion.imputation import plots
 
         meant = {
-            summaries.label(own, answer): (own, code)
+            label: (own, code)
             for own in self._study.items
-            for answer, code in summaries.quantities(own)
+            for label, code in summaries.averages(own).items()
         }
-        checks.one_of(item, [label for label in meant if label is not None], "item")
+        checks.one_of(item, meant, "item")
         places, marks = self._survey_column(x, "x"), self._survey_column(letters, "letters")
         surveys = self._study.surveys.rename(self.survey)
         if by is None:
@@ -500,7 +499,7 @@ class Imputations(Displayed):
         checks.column(self.data, by, "by")
         groups = checks.labels(pd.concat([frame[by] for frame in self]), blanks=True)
         groups = checks.occurring(groups)
-        checks.within_limit(len(groups.categories), _MOST_SUBGROUPS, "lines", "Merge subgroups.")
+        checks.within_limit(len(groups.categories), 12, "lines", "Merge subgroups.")
         fills, survey = self._fills[item.name], self._study.survey
         return summaries.by_subgroup(groups, item, code, fills, survey, w).rename_axis([by, None])
 
@@ -520,7 +519,9 @@ class Imputations(Displayed):
         Parameters
         ----------
         parameter
-            A column of ``traces``, or for the normal model a key of ``parameters``.
+            An item, or one of its levels as ``traces`` names it, such as ``"vote=Green"``. An item
+            with several levels gets a band of lines for each. For the normal model, a key of
+            ``parameters``.
         column
             For the normal model, a column of that parameter's draws.
         ax
@@ -540,14 +541,18 @@ class Imputations(Displayed):
         from companion.imputation import plots
 
         if self.model == "chained" and column is None:
-            checks.one_of(parameter, self.traces.columns, "The trace")
-            draws, label = self.traces[parameter], f"Mean of imputed {parameter}"
+            checks.one_of(parameter, dict.fromkeys([*self.items, *self.traces]), "The trace")
+            item = self._items.get(parameter)
+            meant = [parameter] if item is None else summaries.averages(item)
+            draws, label = self.traces.filter(meant), f"Mean of imputed {parameter}"
+            if draws.empty:
+                raise ValueError(f"{parameter!r} has no blanks to impute, and so has no trace.")
         else:
             checks.one_of(parameter, self.parameters, "parameter")
             checks.one_of(column, self.parameters[parameter].columns, "column")
-            draws = self.parameters[parameter][column]
+            draws = self.parameters[parameter][[column]]
             label = f"{parameter}[{', '.join(map(str, checks.as_list(column)))}]"
-        return plots.traces(draws.unstack().to_numpy(), label=label, ax=ax)
+        return plots.traces(draws, label=label, ax=ax)
 
     def plot_imputed(self, item: str, *, ax: "Axes | None" = None) -> "Axes":
         """Compare the distribution of an item's answers with that of its imputations.

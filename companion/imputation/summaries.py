@@ -34,6 +34,14 @@ def quantities(item: Item, *, shares: bool = False) -> Iterator[tuple[Any, float
         yield None, None
 
 
+def averages(item: Item) -> dict[str, float | None]:
+    """Name an item's means, each with the code of its level, or None if the item is numeric."""
+    if item.levels is None:
+        return {item.name: None}
+    names = [label(item, answer) for answer in item.levels.categories]
+    return {name: code for code, name in enumerate(names) if name is not None}
+
+
 def averaged(values: Floats, code: float | None) -> Floats:
     """Give what is averaged: the values, or whether they are one level. Blanks stay blank."""
     return values if code is None else np.where(np.isnan(values), np.nan, values == code)
@@ -68,20 +76,18 @@ def by_subgroup(
     w: Floats,
 ) -> pd.DataFrame:
     """Average the observed, the imputed and the completed values, by subgroup and survey."""
-    surveys, values = survey.max() + 1, np.tile(item.answers, (len(fills), 1))
+    m, values = len(fills), np.tile(item.answers, (len(fills), 1))
     values[:, item.wanted] = fills
-    values, codes = averaged(values, code), groups.codes.reshape(len(fills), -1)
-    cells = np.maximum(codes, 0).astype(int) * surveys + survey
-    index = pd.MultiIndex.from_product([groups.categories, range(surveys)])
+    values = averaged(values, code).ravel()
+    cells = [groups, pd.Categorical(np.tile(survey, m)), np.repeat(range(m), len(survey))]
     columns = {}
     for name, rows in ("observed", item.answered), ("imputed", item.wanted), ("all", True):
-        counted = w * (rows & (codes >= 0) & ~np.isnan(values))
-        totals, masses = (
-            pd.DataFrame([np.bincount(*pair, len(index)) for pair in zip(cells, x, strict=True)])
-            for x in (counted * np.nan_to_num(values), counted)
-        )
-        columns[name], columns[f"{name}_sd"] = (totals / masses).mean(), (totals / masses).std()
-    return pd.DataFrame(columns).set_axis(index)
+        counted = np.tile(w * rows, m) * ~np.isnan(values)
+        sums = pd.DataFrame({"total": counted * values, "size": counted})
+        sums = sums.groupby(cells, observed=False).sum()
+        means = (sums["total"] / sums["size"]).unstack()
+        columns[name], columns[f"{name}_sd"] = means.mean(axis=1), means.std(axis=1)
+    return pd.DataFrame(columns)
 
 
 def completed_means(

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+import companion as cp
 from companion.imputation import plots
 
 
@@ -35,7 +36,7 @@ def test_the_pattern_puts_the_fullest_surveys_and_items_first():
     ax = plots.pattern(answered)
     assert texts(ax.get_xticklabels()) == ["long", "short"]
     assert texts(ax.get_yticklabels()) == [r"\$1_\$", "rare"]
-    rare_answers = ax.collections[5].get_paths()[0]
+    rare_answers = ax.patches[5].get_path()
     assert rare_answers.contains_point((0, 1))
     assert not rare_answers.contains_point((1, 1))
 
@@ -61,7 +62,7 @@ def test_surveys_may_be_labelled_by_text_numbers_or_dates(labels):
 
 def test_traces_draw_a_line_for_each_chain_on_the_given_axes():
     draws, ax = np.arange(12.0).reshape(3, 4), plt.subplots()[1]
-    assert plots.traces(draws, ax=ax) is ax
+    assert plots.traces(pd.DataFrame(draws).stack().to_frame(), label="x", ax=ax) is ax
     assert_allclose([line.get_ydata() for line in ax.lines], draws)
 
 
@@ -77,3 +78,30 @@ def test_observed_and_imputed_shares_use_the_same_bins(observed, imputed):
     ax = plots.observed_and_imputed(pd.Series(observed), [pd.Series(imputed)] * 2)
     shares = [patch.get_data().values for patch in ax.patches]
     assert_allclose(shares, [[0.75, 0.25], [0.5, 0.5], [0.5, 0.5]])
+
+
+@pytest.fixture(scope="module")
+def imputed():
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(
+        {"party": rng.choice(["Blue", "Green", "Red"], 300), "age": rng.normal(50, 9, 300)}
+    )
+    frame = frame.mask(rng.random((300, 2)) < 0.2).assign(
+        poll=np.arange(300) % 3, town=rng.normal(size=300)
+    )
+    return cp.impute(frame, survey="poll", m=4, rng=1)
+
+
+def test_traces_take_a_categorical_item_by_name(imputed):
+    ax = imputed.plot_traces("party")
+    assert sorted(texts(ax.texts)) == ["party=Blue", "party=Green", "party=Red"]
+    red = imputed.plot_traces("party=Red").lines
+    assert_allclose([x.get_ydata() for x in ax.lines[8:]], [x.get_ydata() for x in red])
+    with pytest.raises(ValueError, match="'town' has no blanks"):
+        imputed.plot_traces("town")
+
+
+def test_subgroup_lines_pass_through_the_completed_means(imputed):
+    ax = imputed.plot_means("age", by="party")
+    means = np.mean([x.groupby(["party", "poll"])["age"].mean() for x in imputed], axis=0)
+    assert_allclose(np.ravel([line.get_ydata() for line in ax.lines[::3]]), means)
