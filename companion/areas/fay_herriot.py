@@ -1,16 +1,16 @@
-"""Fit the Fay-Herriot model to direct estimates that were made elsewhere."""
+"""Fit the Fay-Herriot model (10.1) to direct estimates that were made elsewhere."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from companion._core import checks
-from companion._core.arrays import Floats, Seed
-from companion.areas.covariates import covariate_matrix
-from companion.areas.density import Density
+from companion._core import checks, intervals
+from companion._core.arrays import ROUNDING, Floats, Seed, batches, inverse_root
+from companion.areas.layout import covariate_matrix
 from companion.areas.results import FayHerriotFit
-from companion.areas.single import SingleModel
 
-_MOST_NUMBERS = 200_000_000
 # With fewer areas beyond the coefficients, the flat prior leaves an infinite posterior variance.
 _SPARE_AREAS = 5
 
@@ -31,7 +31,7 @@ def fit_fay_herriot(
     regression have flat priors. That variance's posterior is tabulated and everything else is
     normal given it, so the draws are independent and there is no convergence to check.
 
-    It needs five more sampled areas than coefficients. The limit is 200 million draws x areas.
+    It needs five more sampled areas than coefficients. The limit is 250 million draws x areas.
 
     Parameters
     ----------
@@ -75,7 +75,7 @@ def fit_fay_herriot(
     checks.columns(areas, [estimate, standard_error], "estimate and standard_error")
     names = checks.columns(areas, covariates, "covariates")
     draws = checks.whole_number(draws, "draws")
-    checks.within_limit(draws * len(areas), _MOST_NUMBERS, "numbers", "Use fewer draws.")
+    checks.within_memory(draws * len(areas), "numbers", "Use fewer draws.")
     direct = checks.numbers(areas[estimate], blanks=True)
     sampled = ~np.isnan(direct)
     errors = np.full(len(areas), np.inf)
@@ -92,24 +92,21 @@ def fit_fay_herriot(
     x = matrix.to_numpy() @ to_coefficients
     least_squares = x[sampled].T @ direct[sampled]
     trend = x @ least_squares
-    model = SingleModel(np.nan_to_num(direct - trend), errors**-2, x)
-    density = _tabulate(model, errors[sampled])
-    sds, coefficients, means = _draw(model, density, draws, checks.generator(rng))
+    posterior = _Posterior(np.nan_to_num(direct - trend), errors**-2, x)
+    log_sds, weights = posterior.tabulate()
+    sds, coefficients, means = posterior.draw(log_sds, weights, draws, checks.generator(rng))
     means += trend
-    mean, variance = _moments(model, density)
-    table = {
-        "mean": trend + mean,
-        "variance": variance,
-        "direct": direct,
-        "direct_variance": np.where(sampled, errors**2, np.nan),
-    }
+    mean, variance = posterior.moments(np.exp(log_sds), weights)
+    table = pd.DataFrame({"estimate": trend + mean, "variance": variance}, areas.index)
+    table["direct"], table["direct_error"] = direct, np.where(sampled, errors, np.nan)
+    table["direct_low"], table["direct_high"] = intervals.symmetric(direct, table["direct_error"])
     return FayHerriotFit(
         means=pd.DataFrame(means, columns=areas.index, copy=False),
         coefficients=pd.DataFrame(
             (coefficients + least_squares) @ to_coefficients.T, columns=matrix.columns
         ),
-        spread=pd.Series(sds[:, 0], name="spread"),
-        _areas=pd.DataFrame(table, index=areas.index),
+        spread=pd.Series(sds, name="spread"),
+        _areas=table.assign(n=np.inf, df=np.inf, floor=-np.inf, ceiling=np.inf),
     )
 
 
@@ -118,43 +115,75 @@ def _read_errors(column: pd.Series) -> Floats:
     if not errors.any():
         raise ValueError(f"No area has both an estimate and a positive {column.name!r}.")
     # A variance that should be zero often comes out as rounding error.
-    return np.where(errors > 1e-10 * errors.max(), errors, errors.max())
+    return np.where(errors > ROUNDING * errors.max(), errors, errors.max())
 
 
-def _tabulate(model: SingleModel, errors: Floats) -> Density:
-    """Tabulate the posterior of the log of the area effects' standard deviation."""
+@dataclass(frozen=True)
+class _Posterior:
+    """Direct estimates ``y``, their ``precision``, which is 0 with no sample, and covariates ``x``.
 
-    def log_posterior(log_sd: Floats) -> Floats:
-        return model.integrate(np.exp(log_sd)) + 2 * log_sd[:, 0]
+    Arrays have a row for each value of sigma, the area effects' standard deviation.
+    """
 
-    largest = max(errors.max(), np.abs(model.y).max())
-    coarse = np.linspace(np.log(1e-4 * errors.min()), np.log(1e4 * largest), 60)
-    density = Density(log_posterior, [coarse])
-    for extra in (60, 600):
-        density = Density(log_posterior, density.finer_axes(coarse, extra))
-    return density
+    y: Floats
+    precision: Floats
+    x: Floats
 
+    def given(self, sds: Floats) -> tuple[Floats, Floats, Floats]:
+        """Give 1 - gamma of (10.2), and the coefficients' mean and a root R'R of their covariance.
 
-def _draw(
-    model: SingleModel, density: Density, draws: int, rng: np.random.Generator
-) -> tuple[Floats, Floats, Floats]:
-    sds = np.exp(density.draw(draws, rng)[0])
-    coefficients, _ = model.coefficients(sds, rng.standard_normal((draws, model.x.shape[1])))
-    means = rng.standard_normal((draws, len(model.y)))
-    for batch in model.batches(draws):
-        mean, sd = model.area_means(sds[batch], coefficients[batch])
-        means[batch] = mean + sd * means[batch]
-    return sds, coefficients, means
+        That is weighted least squares, with the weights p = 1 / (psi + sigma^2).
+        """
+        shrinkage = 1 / (1 + sds[:, None] ** 2 * self.precision)
+        weights = shrinkage * self.precision
+        root = inverse_root((self.x.T * weights[:, None]) @ self.x)
+        coefficients = root.mT @ root @ (weights @ (self.x * self.y[:, None]))[..., None]
+        return shrinkage, coefficients[..., 0], root
 
+    def log_density(self, log_sds: Floats) -> Floats:
+        """Evaluate (10.3), plus the Jacobian that makes it the posterior of log sigma."""
+        shrinkage, coefficients, root = self.given(np.exp(log_sds))
+        residuals = self.y - coefficients @ self.x.T
+        fit = (np.log(shrinkage) - shrinkage * self.precision * residuals**2).sum(axis=1) / 2
+        return fit + np.linalg.slogdet(root).logabsdet + 2 * log_sds
 
-def _moments(model: SingleModel, density: Density) -> tuple[Floats, Floats]:
-    """Integrate each area's mean and variance over the standard deviation."""
-    sds, weights = np.exp(density.points), density.weights
-    # Squares about a nearby centre, unlike those about zero, keep the digits of a small variance.
-    (centre,), _ = model.marginals(sds[[weights.argmax()]])
-    shift, square = np.zeros((2, len(centre)))
-    for batch in model.batches(len(sds)):
-        means, variances = model.marginals(sds[batch])
-        shift += weights[batch] @ (means - centre)
-        square += weights[batch] @ (variances + (means - centre) ** 2)
-    return centre + shift, square - shift**2
+    def tabulate(self) -> tuple[Floats, Floats]:
+        """Give an even grid of log sigma, narrowed to where the posterior is, and its weights."""
+        errors = self.precision[self.precision > 0] ** -0.5
+        low, high = np.log([errors.min() / 1e4, max(errors.max(), np.abs(self.y).max()) * 1e4])
+        for points in 50, 50, 400:
+            grid = np.linspace(low, high, points)
+            heights = np.concatenate([self.log_density(grid[x]) for x in self._batches(points)])
+            held = grid[heights > heights.max() - 30]
+            low, high = held[[0, -1]] + np.diff(grid[:2]) * [-1, 1]
+        return grid, special.softmax(heights)
+
+    def draw(
+        self, log_sds: Floats, weights: Floats, draws: int, rng: np.random.Generator
+    ) -> tuple[Floats, Floats, Floats]:
+        """Draw sigma from its cell of the grid, then the coefficients, then the means by (10.2)."""
+        within_cell = (log_sds[1] - log_sds[0]) * rng.uniform(-0.5, 0.5, draws)
+        sds = np.exp(rng.choice(log_sds, draws, p=weights) + within_cell)
+        coefficients = rng.standard_normal((draws, self.x.shape[1]))
+        means = rng.standard_normal((draws, len(self.y)))
+        for batch in self._batches(draws):  # each batch of noise is turned into draws in place
+            shrinkage, centre, root = self.given(sds[batch])
+            coefficients[batch] = centre + (root.mT @ coefficients[batch, :, None])[..., 0]
+            residuals = self.y - coefficients[batch] @ self.x.T
+            means[batch] *= sds[batch, None] * np.sqrt(shrinkage)
+            means[batch] += self.y - shrinkage * residuals
+        return sds, coefficients, means
+
+    def moments(self, sds: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """Integrate each area's posterior mean and variance over the coefficients and the grid."""
+        means, variances = np.empty((2, len(sds), len(self.y)))
+        for batch in self._batches(len(sds)):
+            shrinkage, coefficients, root = self.given(sds[batch])
+            means[batch] = self.y - shrinkage * (self.y - coefficients @ self.x.T)
+            regression_variance = ((root @ self.x.T) ** 2).sum(axis=1)
+            variances[batch] = shrinkage * (sds[batch, None] ** 2 + shrinkage * regression_variance)
+        mean = weights @ means
+        return mean, weights @ (variances + (means - mean) ** 2)
+
+    def _batches(self, rows: int) -> list[slice]:
+        return batches(rows, self.x.size)

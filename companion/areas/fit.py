@@ -2,34 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from companion._core import chains, checks
-from companion._core.arrays import Floats, Integers, Seed, is_binary
-from companion.areas.binomial import BinomialSampler, SideBySide
-from companion.areas.covariates import regressors
-from companion.areas.direct import (
-    Direct,
-    effective_sizes,
-    estimate_directly,
-    smooth_variances,
-)
-from companion.areas.evidence import of_areas, of_domains
-from companion.areas.joint import JointSampler
-from companion.areas.layout import lay_out
-from companion.areas.populations import draw_populations
-from companion.areas.results import AreaFit
+from companion._core.arrays import ROUNDING, Floats, Seed, is_singular
+from companion._core.chains import Sampler
+from companion.areas.binomial import BinomialSampler
+from companion.areas.direct import Direct
+from companion.areas.layout import Layout, lay_out, regressors
+from companion.areas.normal import NormalSampler
+from companion.areas.results import PEOPLE, AreaFit
 from companion.designs.design import Design
-from companion.designs.strata import by_label
+from companion.designs.strata import by_label, fixed_sums
 
-_FEWEST_CHAINS, _MOST_CHAINS = 8, 16
-_WARMUP, _FEWEST_STEPS, _MOST_STEPS = 30, 250, 8000
+_FEWEST_STEPS, _MOST_STEPS = 250, 8000
 _MOST_VARIABLES = 12
-_MOST_NUMBERS = 200_000_000
-_NO_INFORMATION = 1e10  # the sampling variance of an area with no sample
 
 
 def fit_areas(
@@ -60,7 +51,7 @@ def fit_areas(
     standard deviations.
 
     Eight to sixteen chains run until every total has an R-hat below 1.01 and an effective sample
-    size of 400, or raise `ConvergenceError` after 8,000 steps. The limits are 12 variables, and 200
+    size of 400, or raise `ConvergenceError` after 8,000 steps. The limits are 12 variables, and 250
     million for draws x areas x variables. More than 5,000 domains that cut across the strata need
     ``sizes``.
 
@@ -97,7 +88,7 @@ def fit_areas(
     -------
     AreaFit
         The draws. Its ``summary()`` gives each domain's estimate and interval, and its ``totals``
-        go to `calibrate`.
+        go to `calibrate`, with the domains' populations among them.
 
     See Also
     --------
@@ -114,9 +105,9 @@ def fit_areas(
     >>> areas.totals.shape
     (4000, 16)
     """
-    options = dict(locals())
-    if hasattr(design, "fit_areas"):
-        return design.fit_areas(**{name: x for name, x in options.items() if name != "design"})
+    if hasattr(design, "fit_areas"):  # an ImputedDesign, which fits each of its completed sets
+        options = {"covariates": covariates, "sizes": sizes, "log_weight": log_weight, "rng": rng}
+        return design.fit_areas(variables, domain=domain, model=model, draws=draws, **options)
     if not isinstance(design, Design):
         raise ValueError("design must be a cp.Design. Describe the sample with cp.Design(...).")
     if design.modelled:
@@ -137,49 +128,40 @@ def fit_areas(
     if covariates is not None:
         covariates = by_label(_flattened(covariates), "covariates")
     layout = lay_out(design, domain, covariates, _flattened(sizes))
-    count = min(max(math.ceil(draws / _FEWEST_STEPS), _FEWEST_CHAINS), _MOST_CHAINS)
+    count = min(max(math.ceil(draws / _FEWEST_STEPS), 8), 16)
     steps = max(math.ceil(draws / count), _FEWEST_STEPS)
-    warmup = _WARMUP * steps // _FEWEST_STEPS
     per_step = count * len(layout.labels) * len(names)
-    checks.within_limit(per_step * steps, _MOST_NUMBERS, "numbers", "Use fewer draws or variables.")
+    checks.within_memory(per_step * steps, "numbers", "Use fewer draws or variables.")
 
-    values = np.array([checks.numbers(design.data[name]) for name in names])
-    direct = estimate_directly(design, layout, values)
-    domains = of_domains(design, layout, direct, values)
-    _refuse_known(names, direct.squares, domains["direct_variance"].to_numpy())
-    x = regressors(covariates, layout, direct, log_weight)
-    rng = checks.generator(rng)
-    sampler: chains.Sampler
-    if model == "normal":
-        _refuse_degenerate(names, values, direct.unit_covariance)
-        sampler = _start_normal(direct, x, layout.effects, count, rng)
-    else:
-        _refuse_other_than_binary(names, values)
-        sampler = _start_binomial(direct, x, layout.effects, count, rng)
+    direct = Direct(design, layout, names)
+    evidence = _evidence(direct)
+    x, rng = regressors(covariates, layout, log_weight), checks.generator(rng)
     run = chains.run_chains(
-        sampler,
-        warmup=warmup,
+        (_start_normal if model == "normal" else _start_binomial)(direct, x, count, rng),
+        warmup=3 * steps // 25,
         steps=steps,
-        most_steps=min(max(_MOST_STEPS, steps), _MOST_NUMBERS // per_step),
+        most_steps=min(max(_MOST_STEPS, steps), checks.options.MOST_NUMBERS // per_step),
         monitor=lambda found: {"the totals": layout.totals(found["means"], layout.sizes)},
         remedy="Use fewer variables or covariates, or merge the smallest strata.",
     )
 
     means, sds = (chains.thinned(run.draws[name], draws) for name in ("means", "sds"))
-    means = _within_bounds(means, values, direct)
-    people = layout.sizes
-    if not layout.size_known.all():
-        people = draw_populations(design, layout, direct, means, rng)
-    effects = pd.Index(["domain", "area"][-sds.shape[1] :], name="effect")
+    means[..., direct.complete] = direct.means[direct.complete].T
+    means.clip(direct.floor, direct.ceiling, out=means)
+    people = direct.draw_populations(means, rng)
     totals = _label(layout.totals(means, people), names, layout.domains)
-    area_means = _label(means, names, layout.labels)
+    populations = np.where(direct.known, layout.by_domain(layout.sizes), layout.by_domain(people))
+    if not _strata_fix_populations(design, layout):
+        for_each_draw = np.broadcast_to(populations, (draws, 1, len(layout.domains)))
+        totals = totals.join(_label(for_each_draw, [PEOPLE], layout.domains))
+    effects = pd.Index(["domain", "area"][-sds.shape[1] :], name="effect")
     return AreaFit(
         totals=totals,
-        means=area_means,
+        means=_label(means, names, layout.labels),
         spreads=_label(sds.mT, names, effects),
         convergence=run.convergence,
-        _domains=domains.set_axis(totals.columns),
-        _areas=of_areas(direct, values).set_axis(area_means.columns),
+        _populations=populations[:, 0],
+        _evidence=evidence,
     )
 
 
@@ -189,66 +171,76 @@ def _flattened(table: Any) -> Any:
     return table.set_axis(table.index.to_flat_index()) if labelled else table
 
 
-def _start_normal(
-    direct: Direct, x: Floats, domain: Integers | None, count: int, rng: np.random.Generator
-) -> JointSampler:
-    scale = np.sqrt(smooth_variances(direct) * np.minimum(direct.factor, _NO_INFORMATION)[:, None])
-    covariance = scale[:, :, None] * direct.unit_covariance * scale[:, None]
-    return JointSampler(direct.means, covariance, direct.unit_covariance, x, domain, count, rng)
+def _strata_fix_populations(design: Design, layout: Layout) -> bool:
+    """Say whether `calibrate` would find the same populations in the design, and hold them."""
+    plain = not (design.calibrated or design.clustered)
+    fixed = plain and fixed_sums(design, layout.row_domain, len(layout.domains)).all()
+    sums = layout.by_domain(layout.sizes), layout.by_domain(layout.weight_sums)
+    return bool(fixed and np.allclose(*sums, rtol=ROUNDING))
 
 
-def _start_binomial(
-    direct: Direct, x: Floats, domain: Integers | None, count: int, rng: np.random.Generator
-) -> SideBySide:
-    variables = zip(direct.means.T.clip(0, 1), effective_sizes(direct).T, strict=True)
-    return SideBySide([BinomialSampler(p * n, n, x, domain, count, rng) for p, n in variables], rng)
-
-
-def _refuse_degenerate(names: list[str], values: Floats, covariance: Floats) -> None:
-    sds = np.sqrt(np.diag(covariance))
-    for last, name in enumerate(names):
-        if sds[last] <= 1e-10 * np.abs(values[last]).max():
+def _start_normal(direct: Direct, x: Floats, count: int, rng: np.random.Generator) -> Sampler:
+    unit = direct.unit_covariance
+    for last, name in enumerate(direct.names):
+        if np.sqrt(unit[last, last]) <= ROUNDING * np.abs(direct.values[last]).max():
             raise ValueError(
                 f"{name!r} does not vary within any area, so its sampling error is unknown. Leave "
                 "it out or, if it is a rare 0/1 variable, use model='binomial'."
             )
-        so_far = slice(last + 1)
-        correlation = covariance[so_far, so_far] / np.outer(sds[so_far], sds[so_far])
-        if np.linalg.eigvalsh(correlation)[0] < 1e-7:
+        if is_singular(unit[: last + 1, : last + 1]):
             raise ValueError(
-                f"{name!r} follows from {checks.listed(names[:last])}, as the last of several "
-                "shares that add up to 1 does. Leave it out."
+                f"{name!r} follows from {checks.listed(direct.names[:last])}, as the last of "
+                "several shares that add up to 1 does. Leave it out."
             )
+    # An area with no sample gets a variance so large that its direct estimate counts for nothing.
+    scale = np.sqrt(direct.smoothed_variances() * direct.factor.clip(0, 1 / ROUNDING)[:, None])
+    covariance = scale[:, :, None] * unit * scale[:, None]
+    return NormalSampler(direct.means, covariance, unit, x, direct.layout.effects, count, rng)
 
 
-def _refuse_known(names: list[str], squares: Floats, variances: Floats) -> None:
-    """Refuse a variable that varies within areas, but whose domains' totals have no error."""
-    for name, own, of_totals in zip(names, squares, np.split(variances, len(names)), strict=True):
-        if (of_totals < 1e-12 * own).all():
-            raise ValueError(
-                f"The design already fixes the total of {name!r} in every domain, so there is "
-                "nothing to model. Leave it out."
-            )
-
-
-def _refuse_other_than_binary(names: list[str], values: Floats) -> None:
-    for name, column in zip(names, values, strict=True):
-        if len(others := np.unique(column[(column != 0) & (column != 1)])):
+def _start_binomial(direct: Direct, x: Floats, count: int, rng: np.random.Generator) -> Sampler:
+    for name, column in zip(direct.names, direct.values, strict=True):
+        if len(others := np.setdiff1d(column, [0, 1])):
             raise ValueError(
                 f"The binomial model needs {name!r} to be 0 or 1, but it has "
                 f"{checks.listed(others)}. Recode it, or use model='normal'."
             )
+    trials = direct.effective_sizes()
+    cases = direct.means.T.clip(0, 1) * trials
+    return BinomialSampler(cases, trials, x, direct.layout.effects, count, rng)
 
 
-def _within_bounds(means: Floats, values: Floats, direct: Direct) -> Floats:
-    """Keep shares between 0 and 1, and amounts that are never negative above 0."""
-    low = np.where(values.min(axis=1) >= 0, 0, -np.inf)
-    high = np.where(is_binary(values), 1, np.inf)
-    means[..., direct.complete] = direct.means[direct.complete].T
-    return means.clip(low[:, None], high[:, None], out=means)
+def _evidence(direct: Direct) -> dict[str, pd.DataFrame]:
+    """Label the direct tables, and add each cell's sample size, range and kind."""
+    layout, tables = direct.layout, direct.tables()
+    without_error = tables["totals"][3] ** 2 < ROUNDING * direct.squared_errors[:, None]
+    if fixed := list(compress(direct.names, without_error.all(axis=1))):
+        raise ValueError(
+            f"The design already fixes the total of {checks.listed(fixed)} in every domain, so "
+            "there is nothing to model. Leave it out."
+        )
+
+    def label(which: str, labels: pd.Index, **more: Any) -> pd.DataFrame:
+        names = ["direct", "direct_low", "direct_high", "direct_error", "df", "floor", *more]
+        columns = np.broadcast_arrays(*tables[which], direct.floor, *more.values())
+        flat = {name: x.ravel() for name, x in zip(names, columns, strict=True)}
+        return pd.DataFrame(flat, _cells(direct.names, labels))
+
+    n, binary = layout.by_domain(layout.n * 1.0).astype(int), direct.ceiling == 1
+    each = {"ceiling": direct.ceiling, "kind": np.where(binary, "share", "other")}
+    most = direct.ceiling * np.where(direct.known, layout.by_domain(layout.sizes), np.inf)
+    kind = np.where(binary, "count", "amount")
+    return {
+        "totals": label("totals", layout.domains, n=n, ceiling=most, kind=kind),
+        "rates": label("rates", layout.domains, n=n, **each),
+        "means": label("means", layout.labels, n=layout.n, **each),
+    }
+
+
+def _cells(names: list[str], labels: pd.Index) -> pd.MultiIndex:
+    return pd.MultiIndex.from_product([pd.Index(names, name="variable"), labels])
 
 
 def _label(draws: Floats, names: list[str], labels: pd.Index) -> pd.DataFrame:
-    columns = pd.MultiIndex.from_product([pd.Index(names, name="variable"), labels])
-    frame = pd.DataFrame(draws.reshape(len(draws), -1), columns=columns, copy=False)
+    frame = pd.DataFrame(draws.reshape(len(draws), -1), columns=_cells(names, labels), copy=False)
     return frame.rename_axis("draw")

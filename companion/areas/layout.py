@@ -1,4 +1,4 @@
-"""Decide what the areas are, which domain each lies in, and how many people live there."""
+"""Decide what the areas are, which domain each lies in, its population and its covariates."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,20 @@ import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers, batches, indicators, sum_by
+from companion._core.regressors import collinear, design_matrix
 from companion.designs.design import Design
 from companion.designs.strata import PerStratum, by_label, fixed_sums, for_each
+
+_UNEQUAL_WEIGHTS = 1.2  # rounding sample sizes to whole people leaves smaller ratios than this
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The areas, sampled ones first: each row's area, and each area's domain and population."""
+    """The areas, sampled ones first, and the area of each row of the sample.
+
+    Each area has a ``domain``, a population in ``sizes``, and ``n`` people sampled, whose weights
+    add up to ``weight_sums``.
+    """
 
     labels: pd.Index
     domains: pd.Index
@@ -21,7 +28,13 @@ class Layout:
     domain: Integers
     sizes: Floats
     size_known: Booleans
+    n: Integers
+    weight_sums: Floats
     are_strata: bool
+
+    @property
+    def row_domain(self) -> Integers:
+        return self.domain[self.row_area]
 
     @property
     def effects(self) -> Integers | None:
@@ -34,8 +47,6 @@ class Layout:
 
     def totals(self, means: Floats, people: Floats) -> Floats:
         """Turn many draws of the areas' means into draws of the domains' totals."""
-        if np.array_equal(self.domain, np.arange(len(self.domains))):
-            return means * people
         totals = np.empty((*means.shape[:-1], len(self.domains)))
         people = np.broadcast_to(people, means.shape)
         for batch in batches(len(means), means[0].size):
@@ -54,37 +65,38 @@ def lay_out(
     )
     labels, row_area = areas.categories, areas.codes.astype(np.int64)
     homes = domains.categories if nested is None else domains.categories[nested]
+    if sizes is not None and len(unsampled := by_label(sizes, "sizes").index.difference(labels)):
+        labels = labels.append(unsampled)
+        homes = homes.append(
+            unsampled if area_name == domain else _homes(unsampled, covariates, domain)
+        )
     weights = np.asarray(design.weights)
+    n = np.bincount(row_area[weights != 0], minlength=len(labels))
+    weight_sums = np.bincount(row_area, weights, len(labels)).astype(float)
     if sizes is None:
-        populations = np.bincount(row_area, weights).astype(float)
-        known = fixed_sums(design, row_area, len(labels))
+        populations, known = weight_sums, fixed_sums(design, row_area, len(labels))
     else:
-        if len(unsampled := by_label(sizes, "sizes").index.difference(labels)):
-            labels = labels.append(unsampled)
-            homes = homes.append(
-                unsampled if area_name == domain else _homes(unsampled, covariates, domain)
-            )
         populations, known = for_each(labels, sizes, "sizes"), np.ones(len(labels), dtype=bool)
-        sampled = np.bincount(row_area, weights != 0, len(labels))
-        if (too_few := (populations > 0) & (populations < sampled)).any():
+        if (too_few := (populations > 0) & (populations < n)).any():
             raise ValueError(
                 f"sizes is below the sample size in area {checks.listed(labels[too_few])}. It must "
                 "count people, and not give shares or thousands."
             )
-    if (empty := (populations <= 0) | (np.bincount(row_area, weights, len(labels)) < 0)).any():
+    if (empty := (populations <= 0) | (weight_sums < 0)).any():
         raise ValueError(
             f"Area {checks.listed(labels[empty])} has no population. Correct its size or its "
             "weights."
         )
-    if len(new := homes.unique().difference(domains.categories)):
-        domains = domains.add_categories(new)
+    every_domain = domains.categories.append(homes.unique().difference(domains.categories))
     return Layout(
         labels=labels.rename(area_name),
-        domains=domains.categories.rename(domain),
+        domains=every_domain.rename(domain),
         row_area=row_area,
-        domain=domains.categories.get_indexer(homes),
+        domain=every_domain.get_indexer(homes),
         sizes=populations,
         size_known=known,
+        n=n,
+        weight_sums=weight_sums,
         are_strata=nested is not None,
     )
 
@@ -103,3 +115,53 @@ def _domain_of_each(stratum: Integers, domain: Integers) -> Integers | None:
     found = np.zeros(int(stratum.max()) + 1, dtype=np.int64)
     found[stratum] = domain
     return found if (found[stratum] == domain).all() else None
+
+
+def regressors(covariates: pd.DataFrame | None, layout: Layout, log_weight: bool) -> Floats:
+    """Give an intercept and the standardised covariates, with the log mean weight if it varies."""
+    sampled = layout.n > 0
+    x = covariate_matrix(_line_up(covariates, layout), sampled).to_numpy()
+    logs = np.log(layout.weight_sums[sampled] / layout.n[sampled])
+    # With too few areas to spare, one more coefficient would undo all the shrinkage.
+    if log_weight and np.ptp(logs) > np.log(_UNEQUAL_WEIGHTS) and len(logs) > x.shape[1] + 2:
+        wider = np.column_stack([x, np.full(len(x), logs.mean())])
+        wider[sampled, -1] = logs
+        if not len(collinear(wider[sampled])):
+            x = wider
+    slopes = x[:, 1:] - x[sampled, 1:].mean(axis=0)
+    return np.column_stack([x[:, 0], slopes / slopes[sampled].std(axis=0)])
+
+
+def covariate_matrix(covariates: pd.DataFrame, sampled: Booleans) -> pd.DataFrame:
+    """Put an intercept beside the numeric columns and indicators for the others' levels."""
+    if "intercept" in covariates:
+        raise ValueError("The model adds its own 'intercept'. Leave yours out, or rename it.")
+    matrix = design_matrix(covariates).to_frame()
+    if len(matrix.columns) > sampled.sum():
+        raise ValueError(
+            f"{len(matrix.columns)} coefficients cannot be estimated from {sampled.sum()} sampled "
+            "areas. Use fewer covariates."
+        )
+    if len(related := collinear(matrix.to_numpy()[sampled])):
+        raise ValueError(
+            f"Covariate {matrix.columns[related[-1]]!r} is constant in the sampled areas, or "
+            "follows from the covariates before it. Leave it out."
+        )
+    return matrix
+
+
+def _line_up(covariates: pd.DataFrame | None, layout: Layout) -> pd.DataFrame:
+    """Put the rows in the areas' order, and drop the columns that only say where they are."""
+    if covariates is None:
+        return pd.DataFrame(index=layout.labels)
+    area = layout.labels.name
+    # Areas numbered from 0 would otherwise be matched to the rows by position.
+    if area in covariates and any(
+        checks.as_text(label) != checks.as_text(row) for row, label in covariates[area].items()
+    ):
+        raise ValueError(f"covariates must be indexed by area. Use .set_index({area!r}).")
+    checks.same_labels(
+        layout.labels, covariates.index, ("the areas (sampled, or listed in sizes)", "covariates")
+    )
+    places = [area, layout.domains.name]
+    return covariates.reindex(layout.labels).drop(columns=places, errors="ignore")

@@ -1,19 +1,21 @@
 """What the area models return."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from companion._core import checks, fab, intervals
-from companion._core.arrays import Booleans, Floats
+from companion._core import checks, fab, intervals, rubin
+from companion._core.arrays import Floats
 from companion._core.chains import Convergence
 from companion._core.display import Displayed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+PEOPLE = "(people)"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -23,7 +25,9 @@ class AreaFit(Displayed):
     Attributes
     ----------
     totals
-        The total of each (variable, domain). This is what `calibrate` takes.
+        The total of each (variable, domain). This is what `calibrate` takes. The last variable is
+        ``"(people)"``, each domain's population: a constant where that is known, and draws where it
+        is not. It is left out if the design is uncalibrated and its strata fix the populations.
     means
         The mean of each (variable, area).
     spreads
@@ -50,14 +54,18 @@ class AreaFit(Displayed):
     means: pd.DataFrame
     spreads: pd.DataFrame
     convergence: Convergence
-    _domains: pd.DataFrame
-    _areas: pd.DataFrame
+    _populations: Floats
+    _evidence: dict[str, pd.DataFrame]
 
-    def summary(self, *, level: float = 0.95, interval: str = "fab") -> pd.DataFrame:
-        """Summarise each domain's totals, beside the estimates from its own sample.
+    def summary(
+        self, *, rates: bool = False, level: float = 0.95, interval: str = "fab"
+    ) -> pd.DataFrame:
+        """Summarise each domain's totals or rates, beside the estimates from its own sample.
 
         Parameters
         ----------
+        rates
+            Divide each total by its domain's population, draw by draw.
         level
             The probability that the intervals are to hold.
         interval
@@ -74,7 +82,8 @@ class AreaFit(Displayed):
             ``standard_error`` are the posterior mean and standard deviation, and ``cv`` is their
             ratio. ``interval`` says which limits ``low`` and ``high`` are. ``direct`` adds up the
             areas' weighted means times their sizes, ``direct_error`` is its standard error, and
-            ``n`` counts the people sampled. ``kind`` is ``"count"`` or ``"amount"``.
+            ``n`` counts the people sampled. ``kind`` is ``"count"`` or ``"amount"``, and for rates
+            ``"share"`` or ``"other"``.
 
         Examples
         --------
@@ -83,8 +92,10 @@ class AreaFit(Displayed):
         >>> areas = cp.fit_areas(design, "food_assistance", domain="state", rng=1)
         >>> areas.summary().loc[("food_assistance", "MS"), "interval"]
         'fab'
+        >>> bool(areas.summary(rates=True)["estimate"].between(0, 1).all())
+        True
         """
-        return _summarise(self.totals, _with_moments(self._domains, self.totals), level, interval)
+        return _summarise(*self._cells("rates" if rates else "totals"), level, interval)
 
     def area_summary(self, *, level: float = 0.95, interval: str = "fab") -> pd.DataFrame:
         """Summarise each area's means, beside the estimates from its own sample.
@@ -108,7 +119,7 @@ class AreaFit(Displayed):
         >>> bool(shares["estimate"].std() < shares["direct"].std())
         True
         """
-        return _summarise(self.means, _with_moments(self._areas, self.means), level, interval)
+        return _summarise(*self._cells("means"), level, interval)
 
     def plot_shrinkage(self, variable: str, *, ax: "Axes | None" = None) -> "Axes":
         """Show how far each area's estimate moved from its direct one, by its sample size.
@@ -139,6 +150,15 @@ class AreaFit(Displayed):
         return plots.shrinkage(
             areas, "n", ("People sampled in the area", f"Mean of {variable}"), ax
         )
+
+    def _cells(self, which: str) -> tuple[pd.DataFrame, Floats]:
+        """Put the posterior's moments beside the direct estimates, and give the draws too."""
+        cells = self._evidence[which]
+        draws = (self.means if which == "means" else self.totals).to_numpy()[:, : len(cells)]
+        if which == "rates":
+            variables = len(cells) // self._populations.shape[1]
+            draws = draws / np.tile(self._populations, variables)
+        return cells.assign(estimate=draws.mean(axis=0), variance=draws.var(axis=0, ddof=1)), draws
 
     def _describe(self) -> tuple[str, pd.DataFrame]:
         return f"Area model: {self.convergence}", rounded(self.summary())
@@ -200,9 +220,7 @@ class FayHerriotFit(Displayed):
            direct  estimate  low  high interval
         0    28.0      17.0  1.4  47.7      fab
         """
-        known_variance = dict.fromkeys(["df", "n"], np.inf) | {"effective_n": 1, "whole": np.nan}
-        cells = self._areas.assign(**known_variance)
-        return _summarise(self.means, cells, level, interval).drop(columns="n")
+        return _summarise(self._areas, self.means.to_numpy(), level, interval).drop(columns="n")
 
     def plot_shrinkage(self, *, ax: "Axes | None" = None) -> "Axes":
         """Show how far each area's estimate moved from its direct one, by its standard error.
@@ -236,27 +254,30 @@ class FayHerriotFit(Displayed):
         return heading, rounded(self.summary())
 
 
-def pooled_summary(fits: Sequence[AreaFit], level: float, interval: str) -> pd.DataFrame:
+def pooled_summary(
+    fits: Sequence[AreaFit], level: float, interval: str, rates: bool = False
+) -> pd.DataFrame:
     """Summarise the fits to several completed data sets as `AreaFit.summary` does one.
 
     Rubin's rules pool the posterior moments and the direct estimates, and the limits come after.
     """
-    from companion.imputation.pooling import pool
-
-    sets = [_with_moments(fit._domains, fit.totals) for fit in fits]
-    model = pool([x["mean"] for x in sets], [x["variance"] for x in sets], level=level)
-    direct = pool(
-        [x["direct"] for x in sets], [x["direct_variance"] for x in sets], sets[0]["df"].clip(1)
+    sets = [fit._cells("rates" if rates else "totals")[0] for fit in fits]
+    model = rubin.combine([x["estimate"] for x in sets], [x["variance"] for x in sets], np.inf)
+    direct = rubin.combine(
+        [x["direct"] for x in sets], [x["direct_error"] ** 2 for x in sets], sets[0]["df"].clip(1)
     )
     cells = sets[0].assign(
-        mean=model.estimate,
-        variance=model.standard_error**2,
+        estimate=model.estimate,
+        variance=model.variance,
         direct=direct.estimate,
-        direct_variance=direct.standard_error**2,
-        df=direct.df.where(sets[0]["df"] > 0, 0),
+        direct_error=np.sqrt(direct.variance),
+        df=direct.df,
     )
-    credible = np.array([model.low, model.high])
-    table = _tabulate(cells, lambda rows: credible[:, rows], level, interval)
+    credible = intervals.symmetric(
+        model.estimate, model.variance**0.5, model.df, checks.level(level)
+    )
+    limits = _fab_limits(cells, level, interval)
+    table = _tabulate(cells, limits, np.array(credible)[:, np.isnan(limits[0])], level)
     return table.assign(df=model.df, missing_information=model.missing_information)
 
 
@@ -268,44 +289,33 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns="kind", errors="ignore").round(digits)
 
 
-def _with_moments(cells: pd.DataFrame, draws: pd.DataFrame) -> pd.DataFrame:
-    return cells.assign(
-        mean=draws.to_numpy().mean(axis=0), variance=draws.to_numpy().var(axis=0, ddof=1)
-    )
+def _summarise(cells: pd.DataFrame, draws: Floats, level: float, interval: str) -> pd.DataFrame:
+    limits = _fab_limits(cells, checks.level(level), interval)
+    credible = intervals.from_draws(draws[:, np.isnan(limits[0])], level)
+    return _tabulate(cells, limits, np.array(credible), level)
 
 
-def _summarise(
-    draws: pd.DataFrame, cells: pd.DataFrame, level: float, interval: str
-) -> pd.DataFrame:
-    def credible(rows: Booleans) -> Floats:
-        return np.array(intervals.from_draws(draws.loc[:, rows], level))
-
-    return _tabulate(cells, credible, checks.level(level), interval)
-
-
-def _tabulate(
-    cells: pd.DataFrame, credible: Callable[[Booleans], Floats], level: float, interval: str
-) -> pd.DataFrame:
+def _fab_limits(cells: pd.DataFrame, level: float, interval: str) -> Floats:
+    """Give the FAB limits, which are NaN where the credible interval is to stay."""
     checks.one_of(interval, ["fab", "credible"], "interval")
-    limits = np.full((2, len(cells)), np.nan)
-    if interval == "fab":
-        evidence = {field.name: cells[field.name].to_numpy() for field in fields(fab.Evidence)}
-        limits[:] = fab.limits(fab.Evidence(**evidence), level)
+    if interval == "credible":
+        return np.full((2, len(cells)), np.nan)
+    whole = cells["ceiling"].where(cells["floor"] == 0)
+    own = cells["direct"], cells["direct_error"] ** 2, cells["estimate"], cells["variance"]
+    n = cells["n"]
+    return np.array(fab.limits(fab.Evidence(*own, cells["df"], n, n.clip(0, 1e9), whole), level))
+
+
+def _tabulate(cells: pd.DataFrame, limits: Floats, credible: Floats, level: float) -> pd.DataFrame:
+    """Lay out a summary. ``credible`` has the limits of the cells that have no others."""
     stays = np.isnan(limits[0])
-    limits[:, stays] = credible(stays)
-    error = cells["variance"] ** 0.5
-    columns = {
-        "estimate": cells["mean"],
-        "standard_error": error,
-        "low": limits[0],
-        "high": limits[1],
-        "cv": error / cells["mean"].abs(),
-        "direct": cells["direct"],
-        "direct_error": cells["direct_variance"] ** 0.5,
-        "n": cells["n"],
-        "interval": np.where(stays, "credible", "fab"),
-        **cells.filter(["kind"]),
-    }
-    table = pd.DataFrame({name: np.asarray(x) for name, x in columns.items()}, cells.index)
+    limits[:, stays] = credible
+    table = cells[["estimate"]].assign(standard_error=cells["variance"] ** 0.5)
+    table["low"], table["high"] = limits
+    table["cv"] = table["standard_error"] / table["estimate"].abs()
+    table[["direct", "direct_error", "n"]] = cells[["direct", "direct_error", "n"]]
+    table["interval"] = np.where(stays, "credible", "fab")
+    if "kind" in cells:
+        table["kind"] = cells["kind"]
     table.attrs["level"] = level
     return table

@@ -162,6 +162,8 @@ def calibrate(
         raise ValueError("by= says within what the shares hold, but no shares were given.")
     checks.switches(fix_population=fix_population, independent=independent)
 
+    if isinstance(totals, pd.DataFrame):
+        totals = totals.loc[:, totals.columns.get_level_values(0) != "(people)"]
     earlier, households = [], None
     factor = draws.read_domains(design, totals, domain)
     modelled = [] if totals is None else list(draws.read_draws(design, totals, factor))

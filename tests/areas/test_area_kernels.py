@@ -7,8 +7,7 @@ from scipy import stats
 from scipy.special import expit, roots_hermitenorm, softmax
 
 from companion.areas.binomial import BinomialSampler
-from companion.areas.joint import JointSampler
-from companion.areas.single import SingleModel
+from companion.areas.normal import NormalSampler
 
 DOMAIN = np.array([0, 1, 0, 2, 1, 2, 0])
 X = np.column_stack([np.ones(7), np.linspace(-1.5, 1.5, 7)])
@@ -19,38 +18,13 @@ def pooled(draws):
     return draws[:, 50:].reshape(-1, *draws.shape[2:])
 
 
-def test_the_integrated_likelihood_is_the_dense_normal_one():
-    rng = np.random.default_rng(1)
-    y, variance, sds = rng.normal(size=7), rng.uniform(0.2, 2, 7), rng.uniform(0.1, 2, (5, 2))
-    found = SingleModel(y, 1 / variance, X, DOMAIN, ridge=0.25).integrate(sds)
-    dense = [
-        stats.multivariate_normal(
-            cov=4 * X @ X.T + u**2 * TOGETHER + np.diag(variance + v**2)
-        ).logpdf(y)
-        for u, v in sds
-    ]
-    assert np.ptp(found - dense) < 1e-10
-
-
-@pytest.mark.parametrize("domain", [DOMAIN, None])
-def test_the_marginals_are_the_dense_normal_ones(domain):
-    rng = np.random.default_rng(1)
-    y, precision = rng.normal(size=7), np.append(rng.uniform(0.2, 2, 6), 0)
-    sds, shared = ([0.4], 0) if domain is None else ([0.7, 0.4], 0.7**2 * TOGETHER)
-    prior = 4 * X @ X.T + shared + 0.4**2 * np.eye(7)
-    covariance = np.linalg.inv(np.linalg.inv(prior) + np.diag(precision))
-    found = SingleModel(y, precision, X, domain, ridge=0.25).marginals(np.array([sds]))
-    np.testing.assert_allclose(found[0][0], covariance @ (precision * y))
-    np.testing.assert_allclose(found[1][0], np.diag(covariance))
-
-
 def prior_covariances(units, count, rng):
     loading = rng.normal(0, 0.03 * np.cbrt(units) / np.sqrt(2), (count, 2, 2))
     return loading @ stats.invwishart(4, 3 * np.eye(2)).rvs(count, rng) @ loading.mT
 
 
 @pytest.mark.parametrize("domain", [DOMAIN, None])
-def test_the_joint_sampler_matches_importance_sampling_from_its_prior(domain):
+def test_the_normal_sampler_matches_importance_sampling_from_its_prior(domain):
     rng = np.random.default_rng(2)
     roots = rng.normal(0, 0.02, (7, 2, 2)) + 0.06 * np.eye(2)
     errors = roots @ roots.mT
@@ -72,7 +46,7 @@ def test_the_joint_sampler_matches_importance_sampling_from_its_prior(domain):
     covariance = sampling - sampling @ np.tensordot(weights, projection, 1) @ sampling
     covariance += np.cov(means.T, aweights=weights, ddof=0)
 
-    sampler = JointSampler(y, errors, np.eye(2), X, domain, 192, rng)
+    sampler = NormalSampler(y, errors, np.eye(2), X, domain, 192, rng)
     draws = pooled(sampler.advance(450)["means"]).mT.reshape(-1, 14)
     sd = np.sqrt(np.diag(covariance))
     assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 0.04
@@ -80,20 +54,27 @@ def test_the_joint_sampler_matches_importance_sampling_from_its_prior(domain):
 
 
 @pytest.mark.parametrize("domain", [DOMAIN, None])
-@pytest.mark.parametrize("cases", [[0, 3, 0, 1, 2.5, 0, 0], [0] * 7])
-def test_the_binomial_sampler_matches_importance_sampling_from_its_prior(domain, cases):
+@pytest.mark.parametrize(
+    ("cases", "centre", "spread"), [([0, 3, 0, 1, 2.5, 0, 0], [-2, 0], 0.8), ([0] * 7, [-7], 3)]
+)
+def test_the_binomial_sampler_matches_importance_sampling(domain, cases, centre, spread):
     rng = np.random.default_rng(3)
     cases, trials = np.array(cases, float), np.array([9, 8, 12, 6, 10.5, 0, 7])
     count = 400_000
     sds = np.abs(rng.normal(size=(2, count, 1)))
-    log_odds = rng.normal(0, 5, (count, 1)) + sds[1] * rng.normal(size=(count, 7))
+    terms, proposal = len(centre), stats.t(4, centre, spread)
+    coefficients = proposal.rvs((count, terms), rng)
+    log_prior = (stats.norm.logpdf(coefficients, 0, 5) - proposal.logpdf(coefficients)).sum(axis=1)
+    log_odds = coefficients @ X[:, :terms].T
+    log_odds += sds[1] * rng.normal(size=(count, 7))
     if domain is not None:
         log_odds += (sds[0] * rng.normal(size=(count, 3)))[:, domain]
-    weights = softmax(log_odds @ cases - np.logaddexp(0, log_odds) @ trials)
+    weights = softmax(log_prior + log_odds @ cases - np.logaddexp(0, log_odds) @ trials)
     mean = weights @ expit(log_odds)
     sd = np.sqrt(weights @ (expit(log_odds) - mean) ** 2)
 
-    draws = BinomialSampler(cases, trials, X[:, :1], domain, 64, rng).advance(450)
+    found = BinomialSampler(cases[None], trials[None], X[:, :terms], domain, 64, rng).advance(450)
+    draws = {"means": found["means"][:, :, 0], "sds": found["sds"][..., 0]}
     assert np.abs((pooled(draws["means"]).mean(axis=0) - mean) / sd).max() < 0.06
     levels = draws["sds"].shape[-1]
     expected = sds[-levels:, :, 0] @ weights
@@ -125,7 +106,8 @@ def test_with_many_areas_the_binomial_sampler_mixes_and_matches_quadrature(
     error = np.sqrt(np.average((sd - mean) ** 2, weights=softmax(log_posterior)))
 
     trials, x = np.full(areas, float(people)), np.ones((areas, 1))
-    draws = BinomialSampler(cases * 1.0, trials, x, None, 8, rng).advance(450)["sds"][:, 50:, 0]
+    sampler = BinomialSampler(cases[None] * 1.0, trials[None], x, None, 8, rng)
+    draws = sampler.advance(450)["sds"][:, 50:, 0, 0]
     effective = array_stats.ess(draws)
     # A tenth of the draws count, by an estimate that sums some 30 noisy autocorrelations.
     assert effective > 0.1 * draws.size * np.exp(-4 * np.sqrt(2 * 61 / draws.size))

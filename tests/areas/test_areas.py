@@ -6,11 +6,7 @@ from scipy import stats
 
 import companion as cp
 from companion.areas import fit as areas_module
-from companion.areas.direct import (
-    effective_sizes,
-    estimate_directly,
-    smooth_variances,
-)
+from companion.areas.direct import Direct
 from companion.areas.layout import lay_out
 from companion.designs.strata import fixed_sums
 from tests.samples import design_of, labour_force
@@ -32,14 +28,15 @@ def fit(sample=SAMPLE, variables="employed", clusters=None, **options):
 
 
 def errors_in_sds(found):
-    names, domain = found.totals.columns.unique(0), found.totals.columns.names[1]
+    names, domain = found.means.columns.unique(0), found.totals.columns.names[1]
+    totals = found.totals[names]
     truth = CENSUS.groupby(domain, observed=True)[names].sum().unstack()
-    return (found.totals.mean() - truth[found.totals.columns].to_numpy()) / found.totals.std()
+    return (totals.mean() - truth[totals.columns].to_numpy()) / totals.std()
 
 
 def reduce(design, names):
     layout = lay_out(design, "state", None, None)
-    return estimate_directly(design, layout, design.data[names].to_numpy(float).T)
+    return Direct(design, layout, names)
 
 
 @pytest.fixture(scope="module")
@@ -93,10 +90,10 @@ def test_direct_errors_are_the_designs(clusters):
 def test_variances_are_pooled_unless_they_really_differ():
     direct = reduce(describe(SAMPLE), ["unemployed"])
     own = direct.variances[:, 0] / direct.factor
-    assert smooth_variances(direct).std() < own.std() / own.mean() / 3
+    assert direct.smoothed_variances().std() < own.std() / own.mean() / 3
     noise = np.random.default_rng(1).normal(size=len(SAMPLE))
     uneven = SAMPLE.assign(y=noise * np.where(SAMPLE["stratum"] % 2, 1, 3))
-    ratios = smooth_variances(reduce(describe(uneven), ["y"]))
+    ratios = reduce(describe(uneven), ["y"]).smoothed_variances()
     assert ratios[1::2].mean() > 4 * ratios[::2].mean()
 
 
@@ -107,7 +104,7 @@ def test_copies_of_a_person_in_a_cluster_add_no_information():
     np.testing.assert_allclose(
         thrice.factor * thrice.unit_covariance, once.factor * once.unit_covariance
     )
-    np.testing.assert_allclose(effective_sizes(thrice), effective_sizes(once), rtol=0.02)
+    np.testing.assert_allclose(thrice.effective_sizes(), once.effective_sizes(), rtol=0.02)
 
 
 def test_estimated_populations_put_their_error_into_the_totals():
@@ -123,7 +120,7 @@ def test_estimated_populations_put_their_error_into_the_totals():
 
 
 def test_estimated_populations_of_crossing_domains_keep_their_covariance():
-    totals = fit(domain="sex", covariates=None).totals.sum(axis=1)
+    totals = fit(domain="sex", covariates=None).totals["employed"].sum(axis=1)
     direct = describe(SAMPLE).total("employed")["standard_error"].item()
     assert totals.std() == pytest.approx(direct, rel=0.1)
 

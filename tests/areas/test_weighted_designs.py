@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import companion as cp
-from companion.areas.direct import estimate_directly
+from companion.areas.direct import Direct
 from companion.areas.layout import lay_out
 
 CENSUS = cp.datasets.simulate_census(people=60_000)
@@ -40,8 +40,7 @@ def test_the_model_starts_from_the_calibrated_estimates_and_keeps_the_population
 def test_the_assumed_errors_of_a_states_strata_add_up_to_its_residual_variance():
     design = weighted(2, None)
     layout = lay_out(design, "state", None, None)
-    values = design.data[["employed"]].to_numpy(float).T
-    direct = estimate_directly(design, layout, values)
+    direct = Direct(design, layout, ["employed"])
     assumed = layout.by_domain(layout.sizes**2 * direct.factor) * direct.unit_covariance.item()
     unadjusted = layout.by_domain(layout.sizes**2 * direct.variances[:, 0])
     residual = design.total("employed", by="state")["standard_error"] ** 2
@@ -74,7 +73,9 @@ def test_jackknife_replicates_give_the_model_what_their_clusters_give():
     )
     plain = cp.Design(frame, weights="w", clusters="cluster")
     first, second = (fit(x, "y").area_summary() for x in (jackknife, plain))
-    np.testing.assert_allclose(first["direct_error"], second["direct_error"], rtol=0.03)
+    for table, design in (first, jackknife), (second, plain):
+        own = design.mean("y", by="state")["standard_error"]
+        np.testing.assert_allclose(table["direct_error"], own)
     np.testing.assert_allclose(first["standard_error"], second["standard_error"], rtol=0.12)
 
 

@@ -1,7 +1,11 @@
 """A Gibbs sampler for the normal area model of several variables at once.
 
-The direct estimates of an area are ``B'x + u + v + e``: a regression, an effect of the domain, an
-effect of the area, and a sampling error of known covariance.
+It is (10.1) with the domain effect of (10.4), and with vectors in place of numbers:
+
+    direct = B'x + u + v + e
+
+That is a regression, an effect of the domain, an effect of the area, and a sampling error of known
+covariance. Each step draws B, u and v in one block, and then the effects' covariances.
 
 Arrays put the chains first and the areas last, so that each operation on the small matrices between
 them runs along all areas at once.
@@ -23,8 +27,9 @@ _PRIOR_DF = 3
 class Effect:
     """Effects ``A z`` with ``z ~ N(0, Omega)``, ``A`` normal and ``Omega`` inverse-Wishart.
 
-    Only ``A Omega A'`` matters, but the redundancy pays: updating ``Omega`` mixes well when the
-    effects are well measured, and updating ``A`` when they are not.
+    This is parameter expansion: only ``A Omega A'`` matters, but updating ``Omega`` mixes well when
+    the effects are well measured, and updating the loading ``A`` when they are not. ``root`` is a
+    square root of ``Omega``, and ``factors`` holds each unit's ``z``.
     """
 
     def __init__(self, units: int, variables: int, chains: int, rng: np.random.Generator) -> None:
@@ -32,46 +37,46 @@ class Effect:
         self.prior_sd = _PRIOR_SCALE * units ** (1 / 3) / np.sqrt(variables)
         self.loading = rng.normal(0, self.prior_sd, (chains, variables, variables))
         self.root = np.tile(np.eye(variables), (chains, 1, 1))
-        self.scores = np.zeros((chains, variables, units))
+        self.factors = np.zeros((chains, variables, units))
 
     def covariance(self) -> Floats:
         root = self.loading @ self.root
         return root @ root.mT
 
     def values(self) -> Floats:
-        return self.loading @ self.scores
+        return self.loading @ self.factors
 
     def draw_from_prior(self) -> Floats:
-        self.scores = self.root @ self.rng.standard_normal(self.scores.shape)
+        self.factors = self.root @ self.rng.standard_normal(self.factors.shape)
         return self.values()
 
-    def condition(self, pull: Floats) -> None:
-        """Turn a draw from the prior into one from the posterior, given V^-1 (residual)."""
-        self.scores += self.root @ (self.loading @ self.root).mT @ pull
+    def condition(self, score: Floats) -> None:
+        """Turn a draw from the prior into one from the posterior. The score is V^-1 residual."""
+        self.factors += self.root @ (self.loading @ self.root).mT @ score
 
     def draw_loading(self, precision: Floats, weighted_residual: Floats) -> None:
-        """Regress the residuals on the scores. ``precision`` is (variables, variables, units)."""
-        chains, k, units = self.scores.shape
-        products = (self.scores[:, :, None] * self.scores[:, None]).reshape(-1, units)
+        """Regress the residuals on the factors. ``precision`` is (variables, variables, units)."""
+        chains, k, units = self.factors.shape
+        products = (self.factors[:, :, None] * self.factors[:, None]).reshape(-1, units)
         blocks = (products @ precision.reshape(-1, units).T).reshape(chains, k, k, k, k)
         information = blocks.transpose(0, 3, 1, 4, 2).reshape(chains, k * k, k * k)
         information = information + np.eye(k * k) / self.prior_sd**2
-        target = (weighted_residual @ self.scores.mT).reshape(chains, -1, 1)
+        target = (weighted_residual @ self.factors.mT).reshape(chains, -1, 1)
         target += np.linalg.cholesky(information) @ self.rng.standard_normal(target.shape)
         self.loading = np.linalg.solve(information, target).reshape(chains, k, k)
 
     def draw_root(self) -> None:
         """Draw a square root of ``Omega`` by Bartlett's decomposition."""
-        chains, k, units = self.scores.shape
+        chains, k, units = self.factors.shape
         diagonal = np.arange(k)
         bartlett = self.rng.standard_normal((chains, k, k)) * (diagonal[:, None] > diagonal)
         df = _PRIOR_DF + k - 1 + units - diagonal
         bartlett[:, diagonal, diagonal] = np.sqrt(self.rng.chisquare(df, (chains, k)))
-        scatter = self.scores @ self.scores.mT + _PRIOR_DF * np.eye(k)
+        scatter = self.factors @ self.factors.mT + _PRIOR_DF * np.eye(k)
         self.root = np.linalg.solve(bartlett, np.linalg.cholesky(scatter).mT).mT
 
 
-class JointSampler:
+class NormalSampler:
     """Several chains that move together.
 
     ``direct`` is (areas, variables) and ``covariance`` (areas, variables, variables). The first
@@ -125,8 +130,8 @@ class JointSampler:
         Simulate effects and errors from the prior, and add the best linear prediction from what
         they leave unexplained (Matheron's rule). The sum is a draw from the posterior.
         """
-        chains, k, _ = self.area.scores.shape
-        noise = self.rng.standard_normal(self.area.scores.shape)
+        chains, k, _ = self.area.factors.shape
+        noise = self.rng.standard_normal(self.area.factors.shape)
         residual = self.direct - self.area.draw_from_prior() - _times(self.error_root, noise)
         weight = _inverse(self.covariance + self.area.covariance()[..., None])
         products = (weight.reshape(-1, len(self.x)) @ self.x_products).reshape(chains, k, k, -1)
@@ -134,8 +139,8 @@ class JointSampler:
         information = products.reshape(chains, k, k, p, p).swapaxes(2, 3).reshape(chains, k * p, -1)
         if self.domain is not None:
             residual -= self.shared.draw_from_prior()[..., self.domain]
-        pull = _times(weight, residual)
-        target = (pull @ self.x).reshape(chains, -1, 1)
+        score = _times(weight, residual)
+        target = (score @ self.x).reshape(chains, -1, 1)
 
         if self.domain is None:
             regression = np.linalg.solve(information, target).reshape(chains, k, p) @ self.x.T
@@ -144,24 +149,24 @@ class JointSampler:
 
         # Eliminate each domain's effect: `gain` is its covariance given the coefficients.
         cross = sum_by(self.x_by_domain, weight).reshape(chains, k, k * p, -1)
-        domain_weight, domain_pull = cross[:, :, ::p], sum_by(self.member, pull)
+        domain_weight, domain_score = cross[:, :, ::p], sum_by(self.member, score)
         gain = _inverse(domain_weight + np.linalg.inv(self.shared.covariance())[..., None])
         absorbed = np.einsum("cijd,cjad->caid", gain, cross).reshape(chains, k * p, -1)
         information -= absorbed @ cross.swapaxes(2, 3).reshape(chains, -1, k * p)
-        target -= absorbed @ domain_pull.reshape(chains, -1, 1)
+        target -= absorbed @ domain_score.reshape(chains, -1, 1)
         coefficients = np.linalg.solve(information, target)
         regression = coefficients.reshape(chains, k, p) @ self.x.T
-        domain_pull -= np.einsum("ciad,ca->cid", cross, coefficients[..., 0])
-        shift = _times(gain, domain_pull)
-        self.shared.condition(domain_pull - _times(domain_weight, shift))
+        domain_score -= np.einsum("ciad,ca->cid", cross, coefficients[..., 0])
+        shift = _times(gain, domain_score)
+        self.shared.condition(domain_score - _times(domain_weight, shift))
         self.area.condition(_times(weight, residual - regression - shift[..., self.domain]))
         return regression
 
     def _draw_loadings(self, regression: Floats) -> Floats:
         """Rescale each level's effects with the rest held still, and return the area means."""
         if self.domain is not None:
-            pull = _times(self.precision, self.direct - regression - self.area.values())
-            self.shared.draw_loading(self.domain_precision, sum_by(self.member, pull))
+            score = _times(self.precision, self.direct - regression - self.area.values())
+            self.shared.draw_loading(self.domain_precision, sum_by(self.member, score))
             regression = regression + self.shared.values()[..., self.domain]
         self.area.draw_loading(self.precision, _times(self.precision, self.direct - regression))
         return regression + self.area.values()
@@ -172,7 +177,11 @@ def _times(matrices: Floats, vectors: Floats) -> Floats:
 
 
 def _inverse(matrices: Floats) -> Floats:
-    """Invert positive definite matrices (chains, k, k, units) at once, by sweeping."""
+    """Invert positive definite matrices (chains, k, k, units) at once, by the sweep operator.
+
+    With the units last, each step is one long vector operation. Factorising each matrix instead
+    would make a whole fit take half as long again.
+    """
     swept = -matrices
     for j in range(swept.shape[1]):
         pivot = -1 / swept[:, j, j]
