@@ -229,8 +229,8 @@ def _letters(groups: pd.Series) -> dict[Any, str]:
 
 
 def _key(label: str, colour: str, marker: str = "", **style: Any) -> Line2D:
-    line = "" if marker else "-"
-    return Line2D([], [], color=colour, linestyle=line, marker=marker, label=label, **style)
+    style["linestyle"] = "" if marker else "-"
+    return Line2D([], [], color=colour, marker=marker, label=label, **style)
 
 
 def _legend(ax: Axes, handles: list[Any]) -> None:
