@@ -8,12 +8,12 @@ from .areas.results import AreaFit as AreaFit
 from .areas.results import FayHerriotFit as FayHerriotFit
 from .calibration.calibrate import calibrate as calibrate
 from .calibration.design import CalibratedDesign as CalibratedDesign
-from .counts.events import Estimate as Estimate
 from .counts.fit import fit_table as fit_table
 from .counts.nonignorable import NonignorableFit as NonignorableFit
 from .counts.posterior import PosteriorEstimate as PosteriorEstimate
 from .counts.result import TableFit as TableFit
 from .counts.sensitivity import Sensitivity as Sensitivity
+from .counts.table import Estimate as Estimate
 from .designs.design import Design as Design
 from .imputation.impute import impute as impute
 from .imputation.pooling import JointTest as JointTest

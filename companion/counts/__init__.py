@@ -1,7 +1,6 @@
 """Part II: tables of counts in which some answers are unknown.
 
-Input     `fit` checks the options, `table` and `refuse` the data, and `events` the questions asked.
-Arrays    `kernels` does the arithmetic.
-Results   `result` is the fit, which leads to `posterior`, `model_free`, `sensitivity` and
-          `nonignorable`.
+Input     `fit` reads a frame as a `table`, which also reads the events that users ask about.
+Arrays    `reports` shares partial answers among cells, and `kernels` has EM and the samplers.
+Results   `result` is the fit, which leads to `posterior`, `sensitivity` and `nonignorable`.
 """

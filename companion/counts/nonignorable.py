@@ -1,21 +1,21 @@
-"""Label the fit of a model in which the chance of answering depends on the answers."""
+"""Fit a selection model, in which the chance of answering depends on the answers (chapter 8)."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 
 from companion._core import checks, intervals
-from companion._core.arrays import Floats
-from companion.counts.events import Cells, Estimate, read_event
-from companion.counts.kernels.loglinear import LogLinearModel
-from companion.counts.kernels.reports import Event, Reports
-from companion.counts.table import Table
+from companion._core.arrays import ROUNDING, Booleans, Floats, indicators
+from companion.counts.reports import Event, Reports
+from companion.counts.table import CellChoice, CountTable, Estimate
 
-MOST_CELLS = 256
+_MOST_CELLS = 256
+_STARTS = 12
+_PIN = 30  # imaginary people, for each real one, who hold an event at a chosen probability
 
 
 class NonignorableFit:
@@ -44,17 +44,13 @@ class NonignorableFit:
     (17, 9)
     """
 
-    def __init__(self, table: Table, reports: Reports, depends: Mapping[str, Any]) -> None:
+    def __init__(self, table: CountTable, reports: Reports, depends: Mapping[str, Any]) -> None:
         if not isinstance(depends, Mapping):
-            raise ValueError(
-                "depends must map a question to those that its nonresponse depends on."
-            )
+            raise ValueError("depends must map a question to those that affect its nonresponse.")
         if not (reports.exact | reports.unanswered).all():
-            raise ValueError(
-                "A nonignorable model takes no narrowed answers. Declare them missing."
-            )
+            raise ValueError("A selection model takes no narrowed answers. Declare them missing.")
         remedy = "Choose fewer questions=, or use sensitivity()."
-        checks.within_limit(len(table.cells), MOST_CELLS, "cells in a nonignorable model", remedy)
+        checks.within_limit(len(table.cells), _MOST_CELLS, "cells in a nonignorable model", remedy)
         links = [
             (table.position(name, "depends"), table.position(cause, "depends"))
             for name, causes in depends.items()
@@ -75,10 +71,10 @@ class NonignorableFit:
 
     def probability(
         self,
-        event: Cells | None = None,
+        event: CellChoice | None = None,
         /,
         *,
-        given: Cells | None = None,
+        given: CellChoice | None = None,
         level: float = 0.95,
         **answers: Any,
     ) -> Estimate:
@@ -105,7 +101,7 @@ class NonignorableFit:
         >>> round(model.probability(attendance="Yes", independence="Yes").estimate, 3)
         0.782
         """
-        found = read_event(self._table, event, given, answers)
+        found = self._table.event(event, given, answers)
         drop = float(intervals.multiplier(level=checks.level(level))) ** 2 / 2
         shares = np.array([found.share(self._model.theta(peak)) for peak in self._peaks])
         losses = np.array([self._loss(peak) for peak in self._peaks])
@@ -151,6 +147,84 @@ class NonignorableFit:
             if direction * centre + far > 20:
                 return float(direction > 0)
             near, far = far, 2 * far
-        return float(
-            event.share(model.theta(pushed(optimize.brentq(excess, near, far, xtol=1e-5))))
-        )
+        distance = optimize.brentq(excess, near, far, xtol=1e-5)
+        return float(event.share(model.theta(pushed(distance))))
+
+
+class LogLinearModel:
+    """Any table of answers, any shares of the patterns, and the stated links between the two.
+
+    A link ``(j, k)`` lets the answer to ``k`` shift the log odds that ``j`` goes unanswered, as
+    lambda does in (8.5). The means form a hidden table of patterns by cells, of which only sums
+    over reports are seen. The chapter climbs by EM, and this by Newton's method.
+    """
+
+    def __init__(
+        self, reports: Reports, possible: Booleans, links: Iterable[tuple[int, int]]
+    ) -> None:
+        patterns, pattern_of = np.unique(reports.unanswered, axis=0, return_inverse=True)
+        self._cells = len(possible)
+        pattern, self._cell = np.nonzero(np.tile(possible, (len(patterns), 1)))
+        levels = np.column_stack(np.unravel_index(self._cell, reports.shape))
+        gaps = patterns[pattern]
+        terms = [self._cell == cell for cell in np.flatnonzero(possible)]
+        terms += [pattern == index for index in range(1, len(patterns))]
+        for j, k in links:
+            terms += [gaps[:, j] & (levels[:, k] == x) for x in range(1, reports.shape[k])]
+        self._design = np.column_stack(terms).astype(float)
+
+        # Each row of the hidden table is seen as exactly one report.
+        seen = np.column_stack([pattern, np.where(gaps, -1, levels)])
+        observed = np.column_stack([pattern_of, np.where(reports.unanswered, -1, reports.answers)])
+        distinct, which = np.unique(np.vstack([seen, observed]), axis=0, return_inverse=True)
+        of_hidden, of_reports = np.split(which.ravel(), [len(seen)])
+        self._sums = indicators(of_hidden, len(distinct)).T.tocsr()[of_reports]
+        self._people = reports.counts.sum()
+        self._shares = reports.counts / self._people
+        self.parameters = int(np.linalg.matrix_rank(self._design)) - 1
+        self.df = len(distinct) - 1 - self.parameters
+        self.saturated = float(reports.counts @ np.log(self._shares))
+
+    def peaks(self) -> list[Floats]:
+        """Climb from several fixed starts, since there can be several peaks. The best is first."""
+        size = self._design.shape[1]
+        starts = np.random.default_rng(0).normal(size=(_STARTS, size))
+        peaks = [_climb(self._design, self._sums, self._shares, start) for start in starts]
+        return sorted(peaks, key=self.log_likelihood, reverse=True)
+
+    def log_likelihood(self, beta: Floats) -> float:
+        means = special.softmax(self._design @ beta)
+        return float(self._people * self._shares @ np.log(self._sums @ means))
+
+    def theta(self, beta: Floats) -> Floats:
+        means = special.softmax(self._design @ beta)
+        return np.bincount(self._cell, means, self._cells).astype(float)
+
+    def pinned(self, inside: Booleans, outside: Booleans, share: float, start: Floats) -> Floats:
+        """Climb with an event held near ``share``, to find a point of its profile likelihood."""
+        pins = sparse.csr_array(np.array([inside, outside, inside | outside], float)[:, self._cell])
+        weights = np.append(self._shares, _PIN * np.array([share, 1 - share, -1]))
+        return _climb(self._design, sparse.vstack([self._sums, pins], "csr"), weights, start)
+
+
+def _climb(design: Floats, sums: sparse.csr_array, weights: Floats, start: Floats) -> Floats:
+    """Maximise the Poisson log likelihood of the sums by Newton's method in a trust region."""
+    transposed = sums.T.tocsr()
+
+    @lru_cache(maxsize=1)
+    def loss(key: bytes) -> tuple[float, Floats, Floats]:
+        means = np.exp((design @ np.frombuffer(key)).clip(-150, 150))
+        fitted = sums @ means
+        excess = means * (1 - transposed @ (weights / fitted))
+        slopes = sums @ (means[:, None] * design) / fitted[:, None]
+        curvature = (design.T * excess) @ design + (slopes.T * weights) @ slopes
+        return means.sum() - weights @ np.log(fitted), excess @ design, curvature
+
+    return optimize.minimize(
+        lambda beta: loss(beta.tobytes())[:2],
+        start,
+        jac=True,
+        hess=lambda beta: loss(beta.tobytes())[2],
+        method="trust-exact",
+        options={"gtol": ROUNDING, "max_trust_radius": 8, "maxiter": 1000},
+    ).x

@@ -2,20 +2,19 @@
 
 import warnings
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
 from companion._core import intervals
 from companion._core.arrays import Booleans, Floats
 from companion._core.chains import Convergence, Standard, diagnose, thinned
-from companion.counts.events import Estimate
-from companion.counts.kernels import em
-from companion.counts.kernels.reports import Event, Reports
-from companion.counts.kernels.sampling import draw_posterior
-from companion.counts.kernels.sparsity import default_prior, hidden_variance
+from companion.counts import kernels
+from companion.counts.reports import Event, Reports
+from companion.counts.table import Estimate
 
 _FEW_PEOPLE = 10
+_IMPUTATIONS = 40
 
 
 class Posterior:
@@ -38,7 +37,7 @@ class Posterior:
         self._mode_prior = self.prior * (prior != 0)
         # Later draws start from one seed, so that asking again gives the same answer.
         self._seed = int(rng.spawn(1)[0].integers(2**63))
-        self._chains, self.convergence = draw_posterior(
+        self._chains, self.convergence = kernels.draw_posterior(
             self._informative, self.prior, draws, self._monitor, rng
         )
         self.draws = thinned(self._chains, draws)
@@ -96,7 +95,7 @@ class Posterior:
         starts = [self.prior]
         if not self._mode_prior.any():
             starts.append(self.prior * np.random.default_rng(0).exponential(size=len(self.prior)))
-        return np.array([em.find_mode(self._informative, self._mode_prior, x) for x in starts])
+        return np.array([kernels.find_mode(self._informative, self._mode_prior, x) for x in starts])
 
     def mode(self, event: Event | None = None) -> Floats:
         """Give the cell probabilities at the mode, and warn if what is wanted is not unique."""
@@ -111,8 +110,9 @@ class Posterior:
 
     def mode_standard_error(self, event: Event) -> float:
         mode = self.mode(event)
-        gradient = (event.inside - event.share(mode) * event.given) / (mode @ event.given)
-        return em.standard_error(self._informative, self._mode_prior, mode, gradient)
+        return kernels.standard_error(
+            self._informative, self._mode_prior, mode, event.gradient(mode)
+        )
 
     def _monitor(self, theta: Floats) -> dict[str, Floats]:
         # The two shares of a binary question mirror each other.
@@ -126,7 +126,7 @@ class Posterior:
     ) -> list[float]:
         """Raise the prior of cells with few people to one person, as Clopper and Pearson do.
 
-        The person fades out by twice that number of people, so that the limits do not jump.
+        Between ten people and twenty that addition falls to zero, so that the limits do not jump.
         """
         person = min(1, 2 - people / _FEW_PEOPLE)
         if person <= self.prior @ cells:
@@ -136,7 +136,7 @@ class Posterior:
         return [float(limit) for limit in intervals.from_draws(event.share(theta), level)]
 
     def _redraw(self, event: Event, prior: Floats, draws: int) -> tuple[Floats, Convergence | None]:
-        theta, convergence = draw_posterior(
+        theta, convergence = kernels.draw_posterior(
             self._informative,
             prior,
             draws,
@@ -144,6 +144,48 @@ class Posterior:
             np.random.default_rng(self._seed),
         )
         return theta.reshape(-1, len(prior)), convergence
+
+
+def default_prior(reports: Reports, possible: Booleans) -> Floats:
+    """Spread one person over the possible cells: evenly, unless the table is sparse.
+
+    In a sparse table many people resemble nobody who answered, and are imputed from the prior
+    alone. An even prior would pull every margin towards equal shares. So between two people a cell
+    and one, the prior turns by degrees to follow the reported margins.
+    """
+    sparsity = np.clip(2 * possible.sum() / reports.counts.sum() - 1, 0, 1)
+    margins = reduce(np.multiply.outer, [1 + x for x in reports.margins()]).ravel()
+    weights = possible * margins**sparsity
+    return weights / weights.sum()
+
+
+def hidden_variance(
+    reports: Reports, event: Event, draws: Floats, rng: np.random.Generator
+) -> float:
+    """Allow for answers that are in effect copied from a handful of similar people.
+
+    Suppose ``m`` people are undecided about the event, and ``d`` decided people, their donors, fit
+    the same report. With almost no prior the posterior takes the donors' answers for the only ones
+    possible: with one donor, it is certain. If answers there have variance ``v``, the group's total
+    has sampling variance ``v (d + m)**2 / d``, and the expected posterior variance falls short of
+    that by ``2 v (d + m) / (d (d + 1))`` for each undecided person. Pooling over all the undecided
+    gives a ``v`` that errs on the large side.
+    """
+    tree, counts = reports.tree, reports.counts
+    sides = event.inside, event.outside, ~event.given & draws.any(axis=0)
+    undecided = counts * (sum(reports.allow(cells).astype(int) for cells in sides) > 1)
+    if not undecided.any():
+        return 0.0
+    theta = np.ascontiguousarray(draws[:: len(draws) // _IMPUTATIONS].T)
+    settled, unsettled = (tree.impute(x, theta, rng)[0] for x in (counts - undecided, undecided))
+    donors, copies = tree.gather(settled), tree.gather(unsettled).clip(min=1)
+    some = donors.clip(min=1)
+    shortfall = undecided @ ((donors > 0) * 2 * (some + copies) / (some * (some + 1))).mean(axis=1)
+
+    everyone, where = (settled + unsettled).mean(axis=1), unsettled.mean(axis=1) / undecided.sum()
+    contribution = event.gradient(everyone)
+    variance = where @ (contribution - where @ contribution) ** 2
+    return float(shortfall * variance)
 
 
 @dataclass(frozen=True, repr=False)

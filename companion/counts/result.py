@@ -8,16 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from companion._core import checks
+from companion._core import checks, intervals
 from companion._core.arrays import Seed
 from companion._core.display import Displayed
-from companion.counts import model_free
-from companion.counts.events import Cells, Estimate, read_event
-from companion.counts.kernels import em
-from companion.counts.kernels.reports import Event
+from companion.counts import kernels
 from companion.counts.posterior import Posterior, PosteriorEstimate
+from companion.counts.reports import Event
 from companion.counts.sensitivity import Sensitivity
-from companion.counts.table import Table, level_codes
+from companion.counts.table import CellChoice, CountTable, Estimate
 
 if TYPE_CHECKING:
     from companion.counts.nonignorable import NonignorableFit
@@ -52,8 +50,8 @@ class TableFit(Displayed):
 
     def __init__(
         self,
-        table: Table,
-        *,
+        table: CountTable,
+        unmatched_codes: list[str],
         prior: float | None,
         design_effect: float,
         draws: int,
@@ -65,7 +63,7 @@ class TableFit(Displayed):
         names = list(table.levels)
         self._posterior = Posterior(self._reports, names, table.possible, prior, draws, rng)
         self.levels, self.people = table.levels, float(table.reports.counts.sum())
-        self.unmatched_codes = table.unmatched_codes
+        self.unmatched_codes = unmatched_codes
         self.design_effect, self.convergence = design_effect, self._posterior.convergence
 
     @property
@@ -81,14 +79,14 @@ class TableFit(Displayed):
     @property
     def log_likelihood(self) -> float:
         """The log probability of the answers given, at the mode and without a constant."""
-        return em.log_likelihood(self._reports, self._posterior.mode())
+        return kernels.log_likelihood(self._reports, self._posterior.mode())
 
     def probability(
         self,
-        event: Cells | None = None,
+        event: CellChoice | None = None,
         /,
         *,
-        given: Cells | None = None,
+        given: CellChoice | None = None,
         level: float = 0.95,
         **answers: Any,
     ) -> PosteriorEstimate:
@@ -97,11 +95,16 @@ class TableFit(Displayed):
         The interval is a credible interval: it joins the quantiles of the event's draws, which are
         checked for convergence and drawn again in a longer run if they fall short.
 
-        Two corrections keep its coverage in a sparse table. If at most ten people are known to be
-        inside the event, the upper limit comes from a posterior with one prior person inside it,
-        who fades out by twenty; likewise for the outside and the lower limit. With complete data
-        that is Clopper and Pearson's limit. And with the default prior, the draws are spread out
-        by the variance that is hidden when missing answers are copied from a few similar people.
+        Two corrections keep its coverage in a sparse table. If ten people or fewer are known to be
+        inside the event, one prior observation is added there before computing the upper limit;
+        likewise for the outside and the lower limit. With complete data that gives Clopper and
+        Pearson's limit. Between ten people and twenty, the addition falls to zero.
+
+        The second applies to the default prior, under which missing answers are in effect copied
+        from a few similar people. Take a group with d answers, each of variance v, and u missing
+        ones. Its total has the variance v (d + u)² / d, which the posterior understates by
+        2 v u (d + u) / (d (d + 1)). The sum of that over the groups, divided by n², is added to
+        the posterior variance, by spreading the draws out.
 
         Parameters
         ----------
@@ -131,7 +134,7 @@ class TableFit(Displayed):
         return self._posterior.summarise(found, checks.level(level))
 
     def bounds(
-        self, event: Cells | None = None, /, *, given: Cells | None = None, **answers: Any
+        self, event: CellChoice | None = None, /, *, given: CellChoice | None = None, **answers: Any
     ) -> tuple[float, float]:
         """Give the least and the greatest share that the sample could have, assuming nothing.
 
@@ -153,15 +156,24 @@ class TableFit(Displayed):
         >>> [round(bound, 3) for bound in fit.bounds(attendance="Yes", independence="Yes")]
         [0.694, 0.905]
         """
-        found = read_event(self._table, event, given, answers)
-        return model_free.bounds(self._reports, self._table.possible, found)
+        found = self._table.event(event, given, answers)
+        reports, possible = self._reports, self._table.possible
+        sides = found.inside, found.outside
+        may_in, may_out = (reports.counts @ reports.allow(cells) for cells in sides)
+        must_in, must_out = (reports.known_in(cells, possible) for cells in sides)
+        if may_in + may_out == 0:
+            raise ValueError(f"Nobody can have met the condition of {found.label}.")
+        # Equation (8.1), where an open answer may also leave the condition.
+        low = must_in / (must_in + may_out) if may_out else 1
+        high = may_in / (may_in + must_out) if may_in else 0
+        return float(low), float(high)
 
     def complete_case(
         self,
-        event: Cells | None = None,
+        event: CellChoice | None = None,
         /,
         *,
-        given: Cells | None = None,
+        given: CellChoice | None = None,
         level: float = 0.95,
         **answers: Any,
     ) -> Estimate:
@@ -183,16 +195,15 @@ class TableFit(Displayed):
         >>> round(fit.complete_case(attendance="Yes", independence="Yes").estimate, 3)
         0.928
         """
-        found = read_event(self._table, event, given, answers)
-        questions = list(range(len(self.levels)))
-        return model_free.share_among(self._reports, questions, found, checks.level(level))
+        found = self._table.event(event, given, answers)
+        return self._share_among(list(range(len(self.levels))), found, level)
 
     def available_case(
         self,
-        event: Cells | None = None,
+        event: CellChoice | None = None,
         /,
         *,
-        given: Cells | None = None,
+        given: CellChoice | None = None,
         level: float = 0.95,
         **answers: Any,
     ) -> Estimate:
@@ -214,8 +225,8 @@ class TableFit(Displayed):
         >>> round(fit.available_case(attendance="Yes", independence="Yes").estimate, 3)
         0.929
         """
-        found = read_event(self._table, event, given, answers)
-        return model_free.share_among(self._reports, found.questions, found, checks.level(level))
+        found = self._table.event(event, given, answers)
+        return self._share_among(found.questions, found, level)
 
     def completed(self, m: int = 20, *, rng: Seed = None) -> pd.DataFrame:
         """Impute ``m`` complete tables of counts, each from another posterior draw.
@@ -248,13 +259,13 @@ class TableFit(Displayed):
 
     def sensitivity(
         self,
-        event: Cells | None = None,
+        event: CellChoice | None = None,
         /,
         *,
         towards: Mapping[str, Any],
         shift: str = "odds",
         values: ArrayLike | None = None,
-        given: Cells | None = None,
+        given: CellChoice | None = None,
         level: float = 0.95,
         **answers: Any,
     ) -> Sensitivity:
@@ -292,23 +303,7 @@ class TableFit(Displayed):
         (0.7, None)
         """
         found = self._estimable(event, given, answers)
-        if not isinstance(towards, Mapping) or not towards:
-            raise ValueError(
-                "towards must map each question that is to be shifted to one of its levels."
-            )
-        targets = {}
-        for name, wanted in towards.items():
-            position = self._table.position(name, "towards")
-            targets[position] = level_codes(name, self.levels[name], [wanted], "towards")[0]
-        return Sensitivity(
-            self._posterior,
-            found,
-            towards=targets,
-            target=", ".join(f"{name}={wanted}" for name, wanted in towards.items()),
-            shift=shift,
-            values=values,
-            level=checks.level(level),
-        )
+        return Sensitivity(self._table, self._posterior, found, towards, shift, values, level)
 
     def nonignorable(self, depends: Mapping[str, checks.Names]) -> "NonignorableFit":
         """Fit a selection model, in which nonresponse depends on the answers, given or not.
@@ -339,9 +334,19 @@ class TableFit(Displayed):
 
         return NonignorableFit(self._table, self._reports, depends)
 
-    def _estimable(self, event: Cells | None, given: Cells | None, answers: Any) -> Event:
+    def _share_among(self, questions: list[int], event: Event, level: float) -> Estimate:
+        """Count only the people who gave an exact answer to each of these questions."""
+        reports = self._reports
+        kept = reports.counts * reports.exact[:, questions].all(axis=1)
+        inside, base = kept @ reports.allow(event.inside), kept @ reports.allow(event.given)
+        if base == 0:
+            raise ValueError(f"Nobody with the answers needed is left for {event.label}.")
+        low, high = intervals.clopper_pearson(inside / base, base, checks.level(level))
+        return Estimate(event.label, float(inside / base), float(low), float(high), level)
+
+    def _estimable(self, event: CellChoice | None, given: CellChoice | None, answers: Any) -> Event:
         """Read an event, and refuse it if only the prior could speak about it."""
-        found = read_event(self._table, event, given, answers)
+        found = self._table.event(event, given, answers)
         if self._reports.unanswered[:, found.questions].any(axis=1).all():
             raise ValueError(f"Nobody answered every question of {found.label}. Use bounds().")
         if self._reports.allow(self._table.possible & ~found.given).all():

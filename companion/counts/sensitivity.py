@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from companion import colors
 from companion._core import checks, intervals
 from companion._core.arrays import Floats
 from companion._core.display import Displayed
-from companion.counts.kernels.reports import Event, Reports
 from companion.counts.posterior import Posterior
+from companion.counts.reports import Event, Reports
+from companion.counts.table import CountTable, level_codes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_ODDS = 1e6
-_MOST_NUMBERS = 4_000_000  # nodes times draws
+_NODES_A_SHIFT = 4_000_000  # over all the draws, so a large table keeps fewer of them
 _VALUES = {"share": np.linspace(0, 1, 11), "odds": 2 ** np.arange(-6, 6.5, 0.5)}
 
 
@@ -45,23 +47,30 @@ class Sensitivity(Displayed):
 
     def __init__(
         self,
+        table: CountTable,
         posterior: Posterior,
         event: Event,
-        *,
-        towards: Mapping[int, int],
-        target: str,
+        towards: Mapping[str, Any],
         shift: str,
         values: ArrayLike | None,
         level: float,
     ) -> None:
         checks.one_of(shift, _VALUES, "shift")
-        self.label, self.target, self.shift, self.level = event.label, target, shift, level
+        if not isinstance(towards, Mapping) or not towards:
+            raise ValueError("towards must map each question that is to be shifted to a level.")
+        self._towards = {
+            table.position(name, "towards"): level_codes(name, table.levels[name], [x], "towards")[
+                0
+            ]
+            for name, x in towards.items()
+        }
+        self.target = ", ".join(f"{name}={x}" for name, x in towards.items())
+        self.label, self.shift, self.level = event.label, shift, checks.level(level)
         index = pd.Index(_read_values(shift, values), name=shift)
         reports, (draws, _) = posterior.reports, posterior.converged_for(event)
-        self._reports, self._prior = reports, posterior.prior
-        self._event, self._towards = event, towards
+        self._reports, self._prior, self._event = reports, posterior.prior, event
         self._widening = posterior.widening(event, draws)
-        kept = np.clip(_MOST_NUMBERS // reports.tree.size, 200, 2000)
+        kept = np.clip(_NODES_A_SHIFT // reports.tree.size, 200, 2000)
         self._theta = np.ascontiguousarray(draws[:: max(1, len(draws) // kept)].T)
         if shift == "share":
             self._ends = self._chances(reports), self._chances(self._moved())
@@ -133,16 +142,44 @@ class Sensitivity(Displayed):
         >>> curve.plot(threshold=0.85).get_ylabel()
         'P(independence=Yes)'
         """
-        from companion.counts.plots import plot_sensitivity
+        from companion._core.plots import axes
 
-        return plot_sensitivity(self, threshold, ax)
+        ax = axes(ax)
+        table = self.table.sort_index()
+        ax.plot(table.index, table["estimate"], color=colors.IMPUTED, label="Estimate")
+        band = f"{100 * self.level:g}% interval"
+        ax.fill_between(
+            table.index,
+            table["low"],
+            table["high"],
+            color=colors.IMPUTED,
+            alpha=0.2,
+            lw=0,
+            label=band,
+        )
+        if self.shift == "odds":
+            ax.set_xscale("log", base=2)
+            ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}" if x >= 1 else f"1/{1 / x:g}")
+            ax.axvline(1, color=colors.MUTED, lw=1, ls=":", label="Missing at random")
+            meaning = f"Multiplier of the odds of {self.target} where unanswered"
+        else:
+            meaning = f"Share of missing answers moved to {self.target}"
+        if threshold is not None:
+            ax.axhline(threshold, color=colors.TRUTH, lw=1, ls="--", label="Threshold")
+        ax.set_xlabel(meaning, parse_math=False)
+        ax.set_ylabel(self.label, parse_math=False)
+        ax.legend()
+        return ax
 
     def _describe(self) -> tuple[str, pd.DataFrame]:
         heading = f"{self.label}, with missing answers shifted towards {self.target}"
         return heading, self.table.round(3)
 
     def _at(self, value: float) -> dict[str, Any]:
-        """Average the complete-data posterior over imputations, by its first two moments."""
+        """Average the complete-data posterior over imputations, by its first two moments.
+
+        A share mixes each report's chances by (8.3), and a multiplier tilts their odds by (8.4).
+        """
         if self.shift == "share":
             inside, given = (1 - value) * self._ends[0] + value * self._ends[1]
         else:

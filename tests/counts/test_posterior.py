@@ -7,7 +7,7 @@ import pytest
 import companion as cp
 from companion._core import intervals
 from companion._core.chains import Standard
-from companion.counts.kernels import sampling
+from companion.counts import kernels
 from tests.counts.tables import (
     YES,
     allowed_cells,
@@ -151,7 +151,7 @@ def test_slow_chains_run_longer_and_past_the_cap_they_raise(monkeypatch):
     assert len(joint.draws) >= 4000 and joint.convergence.meets(Standard())
     assert joint.standard_error == pytest.approx(joint.mode_standard_error, rel=chance(0.7, 400))
     assert fit.probability(a="x", b="x") == joint
-    monkeypatch.setattr(sampling, "_MOST_THINNING", 1)
+    monkeypatch.setattr(kernels, "_MOST_THINNING", 1)
     with pytest.raises(cp.ConvergenceError, match=r"P\(a=x, b=x\).*fewer questions"):
         fit.probability(a="x", b="x")
 

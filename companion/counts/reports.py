@@ -1,14 +1,21 @@
 """Hold partly classified counts, and move numbers between reports and the cells they allow.
 
 A *report* is one combination of answers. It allows one cell of the table if every answer is exact,
-and several if some are missing or narrowed. Arrays here have cells or reports on their first axis,
-and any further axis, such as chains or draws, is carried along.
+and several if some are missing or narrowed. Chapter 6 keeps a matrix ``allowed``, of reports by
+cells. That is too large for a real table, so a `Tree` stands in for it:
+
+    tree.gather(theta)               allowed @ theta, each report's probability in (6.3)
+    tree.spread(values)              values @ allowed
+    tree.impute(counts, theta, rng)  the imputation step of (6.7)
+
+Arrays here have cells or reports on their first axis, and any further axis, such as chains or
+draws, is carried along.
 """
 
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -50,9 +57,7 @@ class Reports:
     def informative(self) -> "Reports":
         """Leave out people who answered nothing: they add no information and slow every method."""
         keep = ~self.unanswered.all(axis=1)
-        if keep.all():
-            return self
-        return replace(self, answers=self.answers[keep], counts=self.counts[keep])
+        return self if keep.all() else Reports(self.meanings, self.answers[keep], self.counts[keep])
 
     def margins(self) -> list[Floats]:
         """Count the people who gave each exact answer to each question."""
@@ -87,6 +92,10 @@ class Event:
         """Compute the event's probability from cell probabilities on the last axis."""
         inside = theta @ self.inside
         return inside / (inside + theta @ self.outside)
+
+    def gradient(self, theta: Floats) -> Floats:
+        """Differentiate `share` by each cell, for the delta method."""
+        return (self.inside - self.share(theta) * self.given) / (theta @ self.given)
 
 
 @dataclass(frozen=True)

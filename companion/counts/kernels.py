@@ -1,4 +1,7 @@
-"""Draw cell probabilities from their posterior: exactly if possible, and otherwise by Gibbs."""
+"""Find the mode of the cell probabilities theta by EM, and draw from their posterior (chapter 6).
+
+Everything here works on arrays. ``prior`` is the Dirichlet count a of each cell.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,15 +10,96 @@ import numpy as np
 
 from companion._core.arrays import Floats
 from companion._core.chains import Convergence, ConvergenceError, Draws, run_chains
-from companion.counts.kernels.reports import TINY, Reports, Tree
+from companion.counts.reports import TINY, Reports, Tree
 
+_MOST_CYCLES = 50_000
 _WARMUP = 120  # a run that fails its check becomes the warm-up of the next
-_STEPS_A_CHAIN = 250  # shorter chains would often fail R-hat by their autocorrelation alone
 _DRAWS_AN_IMPUTATION = 4  # imputing costs far more than drawing theta
+_STEPS_A_CHAIN = 250  # shorter chains would often fail R-hat by their autocorrelation alone
 _NODES_A_SWEEP = 4000  # more chains than fill this many nodes no longer save time
 _MOST_THINNING = 4096
 _MOST_NODE_UPDATES = 4e9  # in one run, which then takes several minutes
-_SPARE_NUMBERS = 20_000_000  # that a run may hold beyond the draws asked for
+
+
+def log_likelihood(reports: Reports, theta: Floats) -> float:
+    """Give the log of (6.3): the sum over reports of n_r log(the theta of the cells allowed)."""
+    return float(reports.counts @ np.log(reports.tree.gather(theta)))
+
+
+def _score(reports: Reports, theta: Floats) -> Floats:
+    """Differentiate the log likelihood by each cell."""
+    return reports.tree.spread(reports.counts / reports.tree.gather(theta))
+
+
+def em_step(reports: Reports, prior: Floats, theta: Floats) -> Floats:
+    """Take one step of EM, (6.5): theta_c = (sum_r n_r pi_rc + a) / (n + C a)."""
+    expected = theta * _score(reports, theta)  # the E-step
+    updated = (expected + prior) / (expected + prior).sum()  # the M-step
+    return np.maximum(updated, TINY * (theta > 0))
+
+
+def find_mode(reports: Reports, prior: Floats, start: Floats) -> Floats:
+    """Maximise the log likelihood plus ``sum(prior * log(theta))``. Zeros in ``start`` stay zero.
+
+    EM crawls where much is missing, so each pair of steps is extrapolated (SQUAREM, of Varadhan
+    and Roland), and a leap is kept only if it does not lose ground.
+    """
+    free, rounding = start > 0, 1e-13 * (reports.counts.sum() + prior.sum())
+
+    def log_posterior(theta: Floats) -> float:
+        return log_likelihood(reports, theta) + float(prior[free] @ np.log(theta[free]))
+
+    theta, longest = start / start.sum(), 1.0
+    for _ in range(_MOST_CYCLES):
+        once = em_step(reports, prior, theta)
+        # A cell near zero hardly moves even when it is still growing, so check both.
+        if np.abs(once - theta).max() < 1e-12 and (once <= theta * (1 + 1e-7)).all():
+            return once
+        twice = em_step(reports, prior, once)
+        leap, length = _extrapolate(theta, once, twice, longest)
+        leap = em_step(reports, prior, leap)
+        if log_posterior(leap) >= log_posterior(twice) - rounding:
+            theta, longest = leap, longest * (4 if length == longest else 1)
+        else:
+            theta, longest = twice, max(1, length / 4)
+    raise ConvergenceError("EM did not settle. Use fewer questions or levels, or a larger prior.")
+
+
+def _extrapolate(
+    theta: Floats, once: Floats, twice: Floats, longest: float
+) -> tuple[Floats, float]:
+    """Follow the parabola through three iterates for ``length`` steps, at most ``longest``."""
+    free = theta > 0
+    path = np.log([theta[free], once[free], twice[free]])  # logs keep every cell positive
+    speed, bend = path[1] - path[0], path[2] - 2 * path[1] + path[0]
+    ratio = (twice[free] @ speed**2) / (twice[free] @ bend**2 + TINY)
+    length = float(np.clip(np.sqrt(ratio), 1, longest))
+    leap = np.zeros_like(theta)
+    leap[free] = np.exp((path[0] + 2 * length * speed + length**2 * bend).clip(np.log(TINY), 0))
+    return leap / leap.sum(), length
+
+
+def standard_error(reports: Reports, prior: Floats, mode: Floats, gradient: Floats) -> float:
+    """Apply the delta method to a ratio of sums of cells, with the observed information.
+
+    The variance is ``gradient' information^-1 gradient``, which chapter 7 reaches by supplemented
+    EM, in (7.3). The information here is that of ``2 * sqrt(theta)``, which stays finite in empty
+    cells. It is never formed: conjugate gradients need only its product with a vector.
+    """
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    tree, root = reports.tree, np.sqrt(mode)
+    weights = reports.counts / tree.gather(mode) ** 2
+    slack = (reports.counts.sum() + prior.sum() - _score(reports, mode)).clip(min=1e-9)
+
+    def product(vector: Floats) -> Floats:
+        return root * tree.spread(weights * tree.gather(root * vector)) + slack * vector
+
+    information = LinearOperator((len(mode), len(mode)), product, dtype=float)
+    solution, unfinished = cg(information, root * gradient, rtol=1e-7, maxiter=_MOST_CYCLES)
+    if unfinished:
+        raise ConvergenceError("The information is too near singular. Use the posterior's error.")
+    return float(np.sqrt(solution @ (root * gradient)))
 
 
 def draw_posterior(
@@ -35,7 +119,6 @@ def draw_posterior(
         return draw_monotone(reports, order, prior, draws, rng)[None], None
     chains = max(4, min(draws // _STEPS_A_CHAIN, _NODES_A_SWEEP // reports.tree.size))
     steps = math.ceil(draws / chains)
-    spare_steps = _SPARE_NUMBERS // (chains * len(prior))
     sampler = GibbsSampler(reports, prior, chains, rng)
     while True:
         try:
@@ -43,7 +126,7 @@ def draw_posterior(
                 sampler,
                 warmup=_WARMUP,
                 steps=steps,
-                most_steps=steps + min(steps, spare_steps),
+                most_steps=2 * steps,
                 most_growth=1.5,
                 monitor=lambda kept: monitor(kept["theta"]),
                 remedy="Too little is known about so many cells. Use fewer questions, merge "
@@ -69,7 +152,10 @@ def monotone_order(reports: Reports) -> list[int] | None:
 def draw_monotone(
     reports: Reports, order: list[int], prior: Floats, draws: int, rng: np.random.Generator
 ) -> Floats:
-    """Draw each question's distribution given the earlier ones, from those who answered it."""
+    """Draw each question's distribution given the earlier ones, from those who answered it.
+
+    Theta is their product, (6.8), and each has a Dirichlet posterior of its own, (6.9).
+    """
     theta = np.ones(draws)
     for position, question in enumerate(order):
         later = order[position + 1 :]
@@ -83,7 +169,7 @@ def draw_monotone(
 
 
 class GibbsSampler:
-    """Data augmentation that leaves one question out of each imputation, taking them in turn.
+    """Data augmentation, (6.7), that leaves one question out of each imputation, each in turn.
 
     With the other questions filled in, the pattern is monotone and theta can be drawn exactly.
     Plain augmentation sticks in a sparse table, where a person imputed to an empty cell is all
@@ -113,19 +199,24 @@ class GibbsSampler:
         """Impute once, and return that many draws of theta as (cells, draws, chains)."""
         self._turns.append(self._turns.pop(0))
         question, tree = self._turns[0]
+        # The imputation step. Those who did not answer this turn's question are left as they are.
         counts, skipped = tree.impute(self._reports.counts, self._theta, self.rng, skip_last=True)
+
+        # The posterior step, by (6.8). The axes are the earlier questions, this one, the later
+        # ones, the draws and the chains.
         shape = self._reports.shape
-        around = (math.prod(shape[:question]), shape[question], -1, 1, counts.shape[-1])
-        counts = (counts + self._prior[:, None]).reshape(around)
-        others = (counts + skipped.reshape(around)).sum(axis=1, keepdims=True)
-        theta = _dirichlet(counts.repeat(draws, axis=3), 1, self.rng)
-        theta *= _dirichlet(others.repeat(draws, axis=3), (0, 2), self.rng)
-        theta = _floored(theta.reshape(len(self._prior), -1), self._prior)
+        axes = (math.prod(shape[:question]), shape[question], -1, 1, counts.shape[-1])
+        answered = (counts + self._prior[:, None]).reshape(axes)
+        everyone = (answered + skipped.reshape(axes)).sum(axis=1, keepdims=True)
+        this_given_others = _dirichlet(answered.repeat(draws, axis=3), 1, self.rng)
+        others = _dirichlet(everyone.repeat(draws, axis=3), (0, 2), self.rng)
+        theta = _floored((this_given_others * others).reshape(len(self._prior), -1), self._prior)
         self._theta = theta[:, -counts.shape[-1] :]
         return theta.reshape(len(self._prior), draws, -1)
 
 
 def _dirichlet(counts: Floats, axis: int | tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """Draw (6.2) along an axis, as gamma variables over their sum."""
     if counts.min() > 0.05:
         gammas = rng.standard_gamma(counts)
     else:  # these would underflow, so use Gamma(a) = Gamma(a + 1) * U ** (1 / a), in logs
