@@ -22,9 +22,9 @@ from .imputation.pooling import pool as pool
 from .imputation.results import Imputations as Imputations
 from .imputed.areas import ImputedAreas as ImputedAreas
 from .imputed.design import ImputedDesign as ImputedDesign
-from .planning.allocation import Allocation as Allocation
-from .planning.allocation import allocate as allocate
-from .planning.sampling import draw_sample as draw_sample
+from .planning import Allocation as Allocation
+from .planning import allocate as allocate
+from .planning import draw_sample as draw_sample
 from .publishing.table import PublishedTable as PublishedTable
 from .publishing.table import publish as publish
 from .studies import CoverageStudy as CoverageStudy

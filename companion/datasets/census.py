@@ -1,4 +1,7 @@
-"""A simulated census: a population in which every survey estimate has a known truth."""
+"""A simulated census: a population in which every survey estimate has a known truth.
+
+Its states and occupations are tables in data/simulated/.
+"""
 
 import numpy as np
 import pandas as pd
@@ -6,31 +9,9 @@ from scipy.special import expit, logit
 
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers, Seed
+from companion.datasets.files import read_table
 
-# Each state's share of the people, and its number of strata.
-_STATES = {
-    "Alder": (0.315, 28),
-    "Birch": (0.255, 23),
-    "Cedar": (0.200, 18),
-    "Elm": (0.105, 11),
-    "Hazel": (0.072, 8),
-    "Larch": (0.024, 5),
-    "Rowan": (0.018, 4),
-    "Willow": (0.011, 3),
-}
-# Each occupation's share of the employed, usual hours a week and usual pay an hour.
-_OCCUPATIONS = {
-    "Managers": (0.14, 43, 47),
-    "Professionals": (0.24, 38, 46),
-    "Trades": (0.13, 40, 33),
-    "Clerical": (0.13, 34, 32),
-    "Services": (0.12, 29, 27),
-    "Sales": (0.08, 28, 26),
-    "Operators": (0.07, 40, 31),
-    "Labourers": (0.09, 32, 25),
-}
 _BLOCK_SIZE = 12
-_MOST_PEOPLE = 20_000_000
 
 
 def simulate_census(*, people: int = 840_000, rng: Seed = 2021) -> pd.DataFrame:
@@ -43,7 +24,7 @@ def simulate_census(*, people: int = 840_000, rng: Seed = 2021) -> pd.DataFrame:
     Parameters
     ----------
     people
-        The size of the population, from 2,000 to 20 million.
+        The size of the population, from 2,000 to 25 million.
     rng
         A seed or a NumPy generator. The default gives the census of the book.
 
@@ -66,9 +47,11 @@ def simulate_census(*, people: int = 840_000, rng: Seed = 2021) -> pd.DataFrame:
     (100, 2)
     """
     people = checks.whole_number(people, "people", minimum=2000)
-    checks.within_limit(people, _MOST_PEOPLE, "people", "Simulate fewer.")
+    checks.within_memory(10 * people, "numbers", "Simulate fewer people.")
     rng = checks.generator(rng)
-    strata = _simulate_strata(rng)
+    states = read_table("simulated", "states.csv")
+    jobs = read_table("simulated", "occupations.csv")
+    strata = _simulate_strata(states, rng)
     counts = np.diff(np.rint(strata["share"].cumsum() * people).astype(int), prepend=0)
     place = {name: np.repeat(column.to_numpy(), counts) for name, column in strata.items()}
     stratum = np.repeat(np.arange(1, len(strata) + 1), counts)
@@ -82,11 +65,12 @@ def simulate_census(*, people: int = 840_000, rng: Seed = 2021) -> pd.DataFrame:
     employed = rng.random(people) < expit(prospects + 0.5 + place["work"])
     seeking = expit(-1.95 - 0.05 * (age - 45) - 0.2 * fortune + place["search"])
     unemployed = ~employed & (rng.random(people) < seeking)
-    occupation, hours, pay = _simulate_jobs(female, fortune + 2 * place["work"], rng)
+    occupation, hours, pay = _simulate_jobs(jobs, female, fortune + 2 * place["work"], rng)
     other_income = 330 * np.exp(0.6 * rng.normal(size=people))
+    occupation[~employed], titles = len(jobs), [*jobs["occupation"], "Not employed"]
     return pd.DataFrame(
         {
-            "state": pd.Categorical.from_codes(place["state"], list(_STATES)),
+            "state": pd.Categorical.from_codes(place["state"], states["state"].tolist()),
             "stratum": stratum,
             "block": block,
             "age": age,
@@ -94,9 +78,7 @@ def simulate_census(*, people: int = 840_000, rng: Seed = 2021) -> pd.DataFrame:
             "employed": employed.astype(np.int64),
             "unemployed": unemployed.astype(np.int64),
             "hours": hours * employed,
-            "occupation": pd.Categorical.from_codes(
-                np.where(employed, occupation, len(_OCCUPATIONS)), [*_OCCUPATIONS, "Not employed"]
-            ),
+            "occupation": pd.Categorical.from_codes(occupation, titles),
             "income": np.rint(np.where(employed, hours * pay, other_income)),
             "condition": condition.astype(np.int64),
             "past_employment": place["past_employment"],
@@ -106,21 +88,20 @@ def simulate_census(*, people: int = 840_000, rng: Seed = 2021) -> pd.DataFrame:
     )
 
 
-def _simulate_strata(rng: np.random.Generator) -> pd.DataFrame:
+def _simulate_strata(states: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     """Give each stratum its size, its records, and its effects on work and on seeking it."""
-    state_share, strata = map(np.array, zip(*_STATES.values(), strict=True))
-    state = np.repeat(np.arange(len(_STATES), dtype=np.int8), strata)
+    state = np.repeat(np.arange(len(states), dtype=np.int8), states["strata"])
     size = rng.uniform(0.6, 1.4, len(state))
 
     def effect(between_states: float, between_strata: float) -> Floats:
-        shared = rng.normal(0, between_states, len(_STATES))
+        shared = rng.normal(0, between_states, len(states))
         return shared[state] + rng.normal(0, between_strata, len(state))
 
     seen_work, seen_search = effect(0.15, 0.25), effect(0.12, 0.22)
     return pd.DataFrame(
         {
             "state": state,
-            "share": size * (state_share / np.bincount(state, size))[state],
+            "share": size * (states["share"].to_numpy() / np.bincount(state, size))[state],
             "work": seen_work + effect(0.06, 0.06),
             "search": seen_search + effect(0.07, 0.08),
             "past_employment": expit(logit(0.6) + 0.7 * seen_work).round(3),
@@ -130,10 +111,10 @@ def _simulate_strata(rng: np.random.Generator) -> pd.DataFrame:
 
 
 def _simulate_jobs(
-    female: Booleans, fortune: Floats, rng: np.random.Generator
+    jobs: pd.DataFrame, female: Booleans, fortune: Floats, rng: np.random.Generator
 ) -> tuple[Integers, Floats, Floats]:
     """Give everyone the occupation, weekly hours and hourly pay that they would have in work."""
-    share, usual_hours, usual_pay = map(np.array, zip(*_OCCUPATIONS.values(), strict=True))
+    share, usual_hours, usual_pay = jobs[["share", "hours", "pay"]].to_numpy().T
     standing = 0.3 * fortune + rng.logistic(size=len(female))
     occupation = np.searchsorted(logit(share.cumsum()[:-1]), -standing)
     hours = usual_hours[occupation] + 3 - 6 * female + 11 * rng.normal(size=len(female))

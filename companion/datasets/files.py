@@ -7,9 +7,9 @@ import pandas as pd
 from companion._core import checks
 
 
-def _read(folder: str, name: str) -> pd.DataFrame:
+def read_table(folder: str, name: str, index: str | None = None) -> pd.DataFrame:
     with resources.as_file(resources.files("companion.data") / folder / name) as path:
-        return pd.read_csv(path)
+        return pd.read_csv(path, index_col=index)
 
 
 def slovenia() -> pd.DataFrame:
@@ -29,7 +29,7 @@ def slovenia() -> pd.DataFrame:
     >>> len(poll), int(poll["count"].sum())
     (27, 2074)
     """
-    return _read("slovenia", "slovenia.csv")
+    return read_table("slovenia", "slovenia.csv")
 
 
 def election_studies() -> pd.DataFrame:
@@ -51,7 +51,7 @@ def election_studies() -> pd.DataFrame:
     >>> len(studies), studies["year"].nunique()
     (33830, 16)
     """
-    return _read("election_studies", "election_studies.csv.gz")
+    return read_table("election_studies", "election_studies.csv.gz")
 
 
 def tax_units() -> pd.DataFrame:
@@ -69,7 +69,7 @@ def tax_units() -> pd.DataFrame:
     >>> len(units), units["state"].nunique()
     (280005, 51)
     """
-    units = _read("tax_units", "tax_units.csv.gz")
+    units = read_table("tax_units", "tax_units.csv.gz")
     return units.astype({"state": "category", "filing_status": "category"})
 
 
@@ -89,7 +89,7 @@ def nhanes() -> pd.DataFrame:
     >>> len(people), int(people["HI_CHOL"].isna().sum())
     (8591, 745)
     """
-    return _read("nhanes", "nhanes.csv")
+    return read_table("nhanes", "nhanes.csv")
 
 
 def stored_study(name: str) -> pd.DataFrame:
@@ -116,4 +116,4 @@ def stored_study(name: str) -> pd.DataFrame:
     folder = resources.files("companion.data") / "studies"
     files = sorted(file.name for file in folder.iterdir() if file.name.endswith(".csv"))
     checks.one_of(name, [file.removesuffix(".csv") for file in files], "name")
-    return _read("studies", f"{name}.csv")
+    return read_table("studies", f"{name}.csv")

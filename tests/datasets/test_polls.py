@@ -70,7 +70,7 @@ def test_a_seed_repeats(study):
         ({"polls": 3}, "polls must be"),
         ({"items": ["age", "wealth"]}, "not 'wealth'"),
         ({"items": []}, "items must be"),
-        ({"people": 10**9}, "the limit is 50,000,000"),
+        ({"people": 10**9}, "the limit is"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -1,21 +1,111 @@
-"""Decide how many people to sample in each stratum."""
+"""Plan a stratified sample: draw one (chapter 9), and decide its sizes (chapter 10)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from companion._core import checks
-from companion._core.arrays import Floats, Integers
+from companion._core.arrays import ROUNDING, Floats, Integers, Seed
 from companion._core.display import Displayed
 from companion.designs.strata import PerStratum, by_label, for_each
-from companion.planning.bethel import Problem
 
 Targets: TypeAlias = float | Mapping[str, float] | pd.Series | pd.DataFrame
 
-_MOST_TARGETS_BY_STRATA = 10_000_000
+
+def draw_sample(
+    population: pd.DataFrame,
+    *,
+    strata: str | None = None,
+    clusters: str | None = None,
+    rate: PerStratum | None = None,
+    size: PerStratum | None = None,
+    rng: Seed = None,
+) -> pd.DataFrame:
+    """Draw a simple random sample, without replacement, from each stratum.
+
+    Parameters
+    ----------
+    population
+        One row for each person.
+    strata
+        The column of stratum labels. Without it, the population is one stratum.
+    clusters
+        The column of cluster labels, to sample whole clusters instead of people. Labels may be
+        reused across strata.
+    rate
+        The share of units to draw: one number, or a Series by stratum. It is rounded to whole
+        units, and to at least two in each stratum so that a variance can be estimated.
+    size
+        Instead of ``rate``, the number of units to draw from each stratum: one number, or a Series
+        by stratum such as the ``sizes`` of `allocate`.
+    rng
+        A seed or a NumPy generator.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The drawn rows, with two more columns for `Design`: ``weight``, and ``population``, the
+        number of units (people or clusters) in the row's stratum.
+
+    See Also
+    --------
+    allocate : Choose the sizes.
+    Design : Make tables from the sample.
+
+    Examples
+    --------
+    >>> people = pd.DataFrame({"region": ["north"] * 900 + ["south"] * 100})
+    >>> sample = cp.draw_sample(people, strata="region", size=20, rng=1)
+    >>> sample.value_counts().sort_index()
+    region  weight  population
+    north   45.0    900           20
+    south   5.0     100           20
+    Name: count, dtype: int64
+    """
+    checks.optional_columns(population, strata=strata, clusters=clusters)
+    if taken := [name for name in ("weight", "population") if name in population.columns]:
+        raise ValueError(f"The sample needs the column name {checks.listed(taken)}. Rename yours.")
+    labels = checks.groups(population, strata)
+    stratum = unit_stratum = labels.codes
+    if clusters is not None:
+        cluster = checks.labels(population[clusters]).codes.astype(np.int64)
+        unit, pairs = pd.factorize(cluster * len(labels.categories) + stratum)
+        unit_stratum = pairs % len(labels.categories)
+
+    available = np.bincount(unit_stratum)
+    wanted = _sample_sizes(rate, size, labels.categories, available)
+    chosen = np.zeros(len(unit_stratum), dtype=bool)
+    by_stratum = np.split(np.argsort(unit_stratum, kind="stable"), np.cumsum(available)[:-1])
+    rng = checks.generator(rng)
+    for members, count in zip(by_stratum, wanted, strict=True):
+        chosen[rng.choice(members, count, replace=False, shuffle=False)] = True
+
+    rows = np.flatnonzero(chosen if clusters is None else chosen[unit])
+    units = available[stratum[rows]]
+    return population.take(rows).assign(weight=units / wanted[stratum[rows]], population=units)
+
+
+def _sample_sizes(
+    rate: PerStratum | None, size: PerStratum | None, strata: pd.Index, available: Integers
+) -> Integers:
+    if rate is not None and size is None:
+        rates = for_each(strata, rate, "rate")
+        if ((rates <= 0) | (rates > 1)).any():
+            raise ValueError("rate must be above 0 and at most 1: write 5% as 0.05.")
+        return np.minimum(np.maximum(np.rint(rates * available), 2), available).astype(np.int64)
+    if size is None or rate is not None:
+        raise ValueError("Give either rate= or size=.")
+    sizes = for_each(strata, size, "size")
+    if (faulty := (sizes < 1) | (sizes > available) | (sizes % 1 != 0)).any():
+        raise ValueError(
+            "size must be a whole number from 1 to the number of units in the stratum. "
+            f"It is not in {checks.listed(strata[faulty])}."
+        )
+    return sizes.astype(np.int64)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -136,7 +226,7 @@ def allocate(
     checks.one_of(method, ["bethel", "neyman"], "method")
     if domain is None and overall_cv is not None:
         raise ValueError("Without domain=, cv is already the overall target. Leave out overall_cv.")
-    rows = _Rows.read(frame, names, strata, weights, spreads)
+    rows = _Rows(frame, names, strata, weights, spreads)
     parts = [rows.describe(checks.groups(frame, domain), cv, "cv")]
     if overall_cv is not None:
         parts.append(rows.describe(checks.groups(frame, None), overall_cv, "overall_cv"))
@@ -155,9 +245,9 @@ def allocate(
             f"largest sizes give a CV of {achieved(high)[out_of_reach][0]:.3g}. Raise the target."
         )
     allowance = targets.to_numpy() ** 2 + relative @ (1 / rows.population)
-    problem = Problem(relative / allowance[:, None], costs, low, high)
+    problem = _Problem(relative / allowance[:, None], costs, low, high)
     optimum = problem.bethel() if method == "bethel" else problem.neyman()
-    sizes = np.ceil(optimum - 1e-9).astype(np.int64)
+    sizes = np.ceil(optimum - 10 * ROUNDING).astype(np.int64)
     table = {"population": rows.population, "cost": costs, "optimum": optimum, "size": sizes}
     return Allocation(
         pd.DataFrame(table, index=rows.strata).assign(rate=sizes / rows.population),
@@ -167,25 +257,17 @@ def allocate(
     )
 
 
-@dataclass(frozen=True)
 class _Rows:
     """Each row's weighted value and square. ``divisor`` turns sums of squares into variances."""
 
-    strata: pd.Index
-    stratum: Integers
-    population: Floats
-    divisor: Floats
-    moments: dict[str, tuple[Floats, Floats]]
-
-    @classmethod
-    def read(
-        cls,
+    def __init__(
+        self,
         frame: pd.DataFrame,
         names: list[str],
         strata: str,
         weights: str | None,
         spreads: Mapping[str, str] | None,
-    ) -> "_Rows":
+    ) -> None:
         labels = checks.groups(frame, strata)
         people = np.ones(len(frame)) if weights is None else checks.weights(frame[weights])
         population = np.bincount(labels.codes, people).astype(float)
@@ -207,22 +289,21 @@ class _Rows:
             checks.columns(frame, list(dict.fromkeys(spreads.values())), "spreads")
             if weights is None:
                 raise ValueError("With spreads=, weights= must name the column of group sizes.")
-        moments: dict[str, tuple[Floats, Floats]] = {}
+        self.moments: dict[str, tuple[Floats, Floats]] = {}
         for name in names:
             values = checks.numbers(frame[name])
             sd = 0 if spreads is None else checks.numbers(frame[spreads[name]], minimum=0)
-            moments[name] = people * values, people * values**2 + np.maximum(people - 1, 0) * sd**2
+            within = np.maximum(people - 1, 0) * sd**2
+            self.moments[name] = people * values, people * values**2 + within
         divisor = population - (population / rows if spreads is None else 1)
-        index = labels.categories.rename(strata)
-        return cls(index, labels.codes, population, np.where(divisor > 0, divisor, np.inf), moments)
+        self.divisor, self.population = np.where(divisor > 0, divisor, np.inf), population
+        self.strata, self.stratum = labels.categories.rename(strata), labels.codes
 
     def describe(self, domains: pd.Categorical, cv: Targets, role: str) -> tuple[pd.Series, Floats]:
         """List the targets, with (N S / total)^2 in each stratum for each."""
         shape = len(domains.categories), len(self.strata)
         cells = shape[0] * shape[1]
-        checks.within_limit(
-            cells * len(self.moments), _MOST_TARGETS_BY_STRATA, "targets x strata", "Merge domains."
-        )
+        checks.within_memory(25 * cells * len(self.moments), "numbers", "Merge domains.")
         targets = _read_targets(cv, list(self.moments), domains.categories, role)
         cell = domains.codes.astype(np.int64) * shape[1] + self.stratum
         sums, squares = (
@@ -272,3 +353,69 @@ def _read_limits(
             raise ValueError(f"{rule}, and is not in stratum {checks.listed(strata[faulty])}.")
     high = np.minimum(high, np.rint(population))
     return costs, np.minimum(low, high), high
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """Find the cheapest sizes n for which ``loads @ (1 / n) <= 1`` in every row: (10.7) and (10.8).
+
+    ``loads`` has a row for each target and a column for each stratum. The answer is
+    ``sqrt(multipliers @ loads / cost)``, kept between ``low`` and ``high``, where each target has a
+    Lagrange multiplier that is zero unless the target binds. The upper limits meet every target.
+    """
+
+    loads: Floats
+    cost: Floats
+    low: Floats
+    high: Floats
+
+    def neyman(self) -> Floats:
+        """Meet each target alone at least cost, and take the largest size in each stratum."""
+        return self._sizes(self._multipliers_alone()[:, None] * self.loads).max(axis=0)
+
+    def bethel(self) -> Floats:
+        """Meet all targets together at least cost, by maximising the Lagrangian dual."""
+        unit = self._multipliers_alone()  # the search is over multiples of these
+        budget = self.cost @ self.low
+
+        def negative_dual(relative: Floats) -> tuple[float, Floats]:
+            sizes = self._sizes(relative * unit @ self.loads)
+            excess = unit * (self.loads @ (1 / sizes) - 1)
+            return -float((self.cost @ sizes + relative @ excess) / budget), -excess / budget
+
+        relative, options = np.full(len(unit), 0.5), {"ftol": 0, "gtol": 1e-12, "maxcor": 30}
+        # The optimiser can stall where strata reach their limits, and a fresh start frees it.
+        for _ in range(20):
+            found = optimize.minimize(
+                negative_dual, relative, jac=True, bounds=optimize.Bounds(1e-14), options=options
+            )
+            relative = found.x
+            sizes = self._stretched(relative * unit @ self.loads)
+            if self.cost @ sizes <= -found.fun * budget * (1 + 1e-7):  # no cost is below the dual
+                break
+        return sizes
+
+    def _stretched(self, demand: Floats) -> Floats:
+        """Scale the demand so that no target is unmet, however close the optimiser came."""
+        factor = _least_factor(lambda f: (self.loads @ (1 / self._sizes(f * demand))).max(), ())
+        return self._sizes(factor * demand)
+
+    def _sizes(self, demand: Floats) -> Floats:
+        return np.clip(np.sqrt(demand / self.cost), self.low, self.high)
+
+    def _multipliers_alone(self) -> Floats:
+        """Find the multiplier that each target would have if there were no other."""
+
+        def load(multipliers: Floats) -> Floats:
+            return (self.loads / self._sizes(multipliers[:, None] * self.loads)).sum(axis=1)
+
+        return _least_factor(load, (len(self.loads),))
+
+
+def _least_factor(load: Callable[[Floats], Floats], shape: tuple[int, ...]) -> Floats:
+    """Bisect for the least factors at which a falling ``load`` is at most 1."""
+    exponent, step = np.zeros(shape), 64.0
+    while step > 1e-13:
+        step /= 2
+        exponent += np.where(load(np.exp(exponent)) > 1, step, -step)
+    return np.exp(exponent + step)
