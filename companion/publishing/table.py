@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from companion._core import checks
+from companion._core import checks, intervals
 from companion._core.arrays import Booleans, Floats
 from companion.designs.grids import BLANK
 from companion.publishing import formats, reliability
@@ -22,7 +22,7 @@ _KEPT = [*FIGURES, *P_VALUES, "cv", "n", "answered", "effective_n", "tier", "int
 _MOST_ROWS_SHOWN = 120
 _MOST_ACROSS = 1000
 _COLUMNS = {
-    "cv": "CV: the standard error (SE) over the estimate.",
+    "cv": "CV: the error that the interval rests on, over the estimate. SE: standard error.",
     "p_value": "p: the p-value of a test that the coefficient is zero.",
     "joint_p_value": "Joint p: the same for all of a variable's coefficients at once.",
     "n": "n: the people on whom the estimate rests.",
@@ -35,7 +35,7 @@ _TIERS = {
     "3-NCV": "Tier 3-NCV: a variable that was not modelled.",
 }
 _INTERVALS = {
-    "fab": "fab: a confidence interval for each area, narrowed by the model.",
+    "fab": "fab: a confidence interval from the design, narrowed by the model.",
     "credible": "credible: a Bayesian interval, which covers on average over areas.",
     "residual": "residual: a confidence interval for the errors of the sample and the model.",
     "cbi": "cbi: a calibrated Bayes interval.",
@@ -71,6 +71,7 @@ def publish(
     q    ``asked``               From the model: the survey did not ask the question.
     i    ``missing_information`` Imputation gives over half of the variance.
     a    ``unsampled``           The cell includes areas with no sample.
+    o    ``status``              The model gives an impossible value, so there is no estimate.
     p    ``interval``            Raw PHIE limits outside Tier 1-E, which are never shown.
     b    ``blank``               People with a missing answer are left out.
     ==== ======================= ================================================================
@@ -78,6 +79,10 @@ def publish(
     ``direct_n`` is ``n``, left blank for an area model's estimates: those borrow from other areas,
     so they are judged by their CV. A rule on ``n`` itself applies to every cell. Differences and
     regression coefficients have no CV, since one near zero may be known very well.
+
+    The CV is the standard error over the estimate, times the square root of any ``inflation``. A
+    cell with a FAB interval is judged by the error that the interval implies, which is its half
+    width over 1.96 at the 95% level, so that a model cannot make a cell look surer than it is.
 
     **Suppression is not disclosure control.** It protects readers from unreliable numbers, not
     respondents from being identified. A withheld cell can often be worked out from the margins, or
@@ -347,7 +352,9 @@ def _read_table(table: pd.DataFrame) -> pd.DataFrame:
     if table.index.has_duplicates:
         repeated = checks.listed(table.index[table.index.duplicated()].unique())
         raise ValueError(f"table has several rows for {repeated}. Give each cell its own labels.")
-    names += [name for name in ("n", "answered", "effective_n", *P_VALUES) if name in table]
+    names += [
+        name for name in ("n", "answered", "effective_n", "inflation", *P_VALUES) if name in table
+    ]
     table = table.assign(**{name: checks.numbers(table[name], blanks=True) for name in names})
     if "direct" in table and "status" not in table:  # an area model's summary
         table["status"] = np.where(table["direct"].isna(), "model only", "ok")
@@ -358,7 +365,15 @@ def _read_table(table: pd.DataFrame) -> pd.DataFrame:
     kinds = table["kind"].fillna("other").astype(str) if "kind" in table else "other"
     table = table.assign(kind=kinds)
     comparable = (table["estimate"] != 0) & ~table["kind"].isin(formats.CONTRASTS)
-    return table.assign(cv=table["standard_error"] / table["estimate"].abs().where(comparable))
+    return table.assign(cv=_judged_errors(table) / table["estimate"].abs().where(comparable))
+
+
+def _judged_errors(table: pd.DataFrame) -> pd.Series:
+    """Give the standard error that each cell's interval rests on."""
+    method = table.reindex(columns=["interval", "inflation"])
+    errors = table["standard_error"] * np.sqrt(method["inflation"].fillna(1))
+    z = intervals.multiplier(level=table.attrs.get("level", 0.95))
+    return errors.mask(method["interval"].isin(["fab"]), (table["high"] - table["low"]) / (2 * z))
 
 
 def _read_across(across: checks.Names, index: pd.Index) -> list[str]:
@@ -413,6 +428,8 @@ def _interval_notes(
         notes.append("Their limits are rounded outwards.")
     if (level := table.attrs.get("level")) is not None and shown.any():
         notes.append(f"Intervals are at the {100 * level:g}% level.")
+    if "out of range" in set(cells["status"]):
+        notes.append("An interval with no estimate is the sample's own, without the model.")
     if "phie" in set(cells.get("interval", [])) and all(x.column != "interval" for x in rules):
         notes.append(reliability.NO_INTERVAL)
     return notes
@@ -420,9 +437,9 @@ def _interval_notes(
 
 def _glossary(cells: pd.DataFrame) -> list[str]:
     shown = set(cells.dropna(axis=1, how="all"))
-    tiers, intervals = (set(map(str, cells.get(name, []))) for name in ("tier", "interval"))
+    tiers, methods = (set(map(str, cells.get(name, []))) for name in ("tier", "interval"))
     lines = [
         " ".join(text for name, text in glossary.items() if name in found)
-        for glossary, found in [(_COLUMNS, shown), (_TIERS, tiers), (_INTERVALS, intervals)]
+        for glossary, found in [(_COLUMNS, shown), (_TIERS, tiers), (_INTERVALS, methods)]
     ]
     return list(filter(None, lines))

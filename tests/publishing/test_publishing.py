@@ -485,3 +485,21 @@ def test_a_sheet_speaks_of_intervals_only_if_it_shows_them(design, tmp_path):
     assert "nearest 100" in first and "[s]" in first
     assert "interval" not in first.lower() and "limits" not in first
     assert "Intervals are at the 95% level" in second and "limits are rounded outwards" in second
+
+
+def test_a_cell_is_judged_by_the_error_that_its_interval_rests_on():
+    table = by_hand().assign(estimate=100, standard_error=10, n=99, status="ok", low=0, high=200)
+    table = table.assign(interval=["fab", "residual", None, "fab"], inflation=[1, 9, None, 9])
+    table.attrs["level"] = 0.9
+    cv = cp.publish(table, rules=[]).table["cv"]
+    assert cv.tolist() == pytest.approx([1 / 1.644854, 0.3, 0.1, 1 / 1.644854])
+    assert cp.publish(table).table["flag"].tolist() == ["u", "c", "", "u"]
+    assert cp.publish(table.assign(n=5)).table["flag"].tolist() == ["n"] * 4
+
+
+@pytest.mark.parametrize(("saved", "flag"), [(None, "o"), (SAVED_RULES, "")])
+def test_an_impossible_estimate_leaves_its_interval_with_a_note(saved, flag):
+    table = by_hand().assign(estimate=np.nan, standard_error=np.nan, status="out of range")
+    published = cp.publish(table, rules=saved and pd.read_csv(io.StringIO(saved)), round_to=100)
+    assert published.table.loc["sound", ["flag", "low", "high"]].tolist() == [flag, 900, 1100]
+    assert "the sample's own" in repr(published)
