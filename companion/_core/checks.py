@@ -1,6 +1,6 @@
 """Check what users pass in: the options of a call, and the names of columns.
 
-This module also offers what `values`, `codes` and `spelling` do to a column, so that every subject
+This module also offers what `columns` and `codes` do to a column, so that every subject
 writes ``checks.numbers(...)``. Untidy input gives the result that tidy input would, or a
 ``ValueError`` that names the column, the values at fault and the remedy. Nothing here changes its
 argument.
@@ -20,15 +20,21 @@ import pandas as pd
 
 from companion._core.arrays import Seed
 from companion._core.codes import Codes, codes_by_column, has_code, match_codes, without_codes
-from companion._core.spelling import as_list, as_text, find, folded, listed, position, same_labels
-from companion._core.values import (
+from companion._core.columns import (
+    as_list,
+    as_text,
     distinct,
+    find,
+    folded,
     groups,
     labels,
+    listed,
     mostly_numbers,
     numbers,
     occurring,
     plain,
+    position,
+    same_labels,
     weights,
 )
 

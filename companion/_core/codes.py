@@ -11,8 +11,17 @@ import pandas as pd
 from pandas.io.stata import StataMissingValue
 
 from companion._core.arrays import Booleans, Integers
-from companion._core.spelling import as_list, as_text, folded, listed, tidied
-from companion._core.values import distinct, is_float32, plain, stata_blanks
+from companion._core.columns import (
+    as_list,
+    as_text,
+    distinct,
+    folded,
+    is_float32,
+    listed,
+    plain,
+    stata_blanks,
+    tidied,
+)
 
 Codes: TypeAlias = Hashable | Collection[Hashable] | Mapping[str, Any]
 Key: TypeAlias = str | float | None

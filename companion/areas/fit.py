@@ -140,7 +140,7 @@ def fit_areas(
         (_start_normal if model == "normal" else _start_binomial)(direct, x, count, rng),
         warmup=3 * steps // 25,
         steps=steps,
-        most_steps=min(max(_MOST_STEPS, steps), checks.options.MOST_NUMBERS // per_step),
+        most_steps=min(max(_MOST_STEPS, steps), checks.MOST_NUMBERS // per_step),
         monitor=lambda found: {"the totals": layout.totals(found["means"], layout.sizes)},
         remedy="Use fewer variables or covariates, or merge the smallest strata.",
     )

@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,20 +70,22 @@ def _parse(text: str, frame: pd.DataFrame) -> tuple[str, list[list[str]]]:
             return f"{aliases[owner]}.{method}"
         return token[0]
 
-    everything = {"__formulaic_variables_available__": list(aliases.values())}  # for "y ~ ."
     try:
-        formula = formulaic.Formula(_NAMES.sub(aliased, text), _context=everything)
+        return _terms(_NAMES.sub(aliased, text), tuple(aliases.values()))
     except (formulaic.errors.FormulaicError, SyntaxError, TypeError) as error:
         reason = _spelled(str(error).partition("\n")[0], frame)
         raise ValueError(f"formula: cannot read {text!r}. {reason}") from error
-    left, right = getattr(formula, "lhs", ()), getattr(formula, "rhs", ())
-    if (
-        not all(isinstance(side, formulaic.SimpleFormula) for side in (left, right))
-        or len(left) != 1
-    ):
-        raise ValueError(
-            "formula needs an outcome and one sum of terms, as in 'voted ~ age + sex'."
-        )
+
+
+@lru_cache
+def _terms(text: str, aliases: tuple[str, ...]) -> tuple[str, list[list[str]]]:
+    from formulaic import Formula, SimpleFormula
+
+    # The aliases are what the dot of "y ~ ." stands for.
+    formula = Formula(text, _context={"__formulaic_variables_available__": aliases})
+    left, right = (getattr(formula, side, None) for side in ("lhs", "rhs"))
+    if not (isinstance(left, SimpleFormula) and isinstance(right, SimpleFormula)) or len(left) != 1:
+        raise ValueError("formula needs an outcome and one sum of terms, as in 'pay ~ age + sex'.")
     terms = [[factor.expr for factor in term.factors if factor.expr != "1"] for term in right]
     return " * ".join(factor.expr for factor in left[0].factors), terms
 
@@ -169,7 +171,7 @@ def _evaluate(factor: str, columns: Columns, rows: Booleans) -> _Numbers | _Labe
         aliases = [alias[0] for alias in _ALIAS.finditer(factor)]
         value = _run(factor, dict(zip(aliases, data, strict=True)), state, columns.frame)
     if not isinstance(value, _Coded) and getattr(value, "dtype", np.dtype(float)).kind in "biuf":
-        return _as_numbers(name, value, np.count_nonzero(rows))
+        return _as_numbers(name, value, int(np.count_nonzero(rows)))
     for column in used:
         columns.labels(column)  # so that an imputed design knows how it was used
     return _as_labels(name, value if isinstance(value, _Coded) else _Coded(value), state)
@@ -235,7 +237,7 @@ def _model_matrix(
     terms: list[list[str]], columns: Columns, rows: Booleans
 ) -> tuple[ModelMatrix, Floats]:
     """Multiply out the terms. Those of the form ``offset(...)`` are added up instead."""
-    people = np.count_nonzero(rows)
+    people = int(np.count_nonzero(rows))
     needed = dict.fromkeys(factor for term in terms for factor in term)
     factors = {factor: _evaluate(factor, columns, rows) for factor in needed}
     offset = np.zeros(people)
@@ -253,14 +255,17 @@ def _model_matrix(
     remedy = f"The formula has {count:,} coefficients. Merge labels, or leave out interactions."
     checks.within_memory(count * (people + 10 * count), "numbers", remedy)
 
-    x, names, owners = [], [], []
+    x = np.ones((count, people))
+    names: list[str] = []
+    owners = []
     for term_number, block in blocks:
         coded = [factors[factor].coded(reduced).items() for factor, reduced in block.items()]
         for product in itertools.product(*coded[::-1]):  # the first factor changes fastest
-            x.append(math.prod((values for _, values in product), start=np.ones(people)))
+            for _, values in product:
+                x[len(names)] *= values
             names.append(":".join(name for name, _ in product[::-1]) or "Intercept")
             owners.append(term_number)
-    return ModelMatrix(np.array(x), names, tuple(owners)), offset
+    return ModelMatrix(x, names, tuple(owners)), offset
 
 
 def _blocks(terms: list[list[str]], labelled: set[str]) -> Iterator[tuple[int, dict[str, bool]]]:

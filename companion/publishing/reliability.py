@@ -10,7 +10,7 @@ import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Booleans
-from companion._core.spelling import tidied
+from companion._core.columns import tidied
 
 Rules: TypeAlias = "pd.DataFrame | Sequence[Mapping[str, Any]]"
 
@@ -32,6 +32,7 @@ _DEFAULTS = [
     ("q", "asked", "is", "False", False, "From the model: the question was not asked."),
     ("i", "missing_information", ">", 0.5, False, "Over {limit:.0%} of the variance is imputed."),
     ("a", "unsampled", ">", 0, False, "Includes areas with no sample, from the model alone."),
+    ("o", "status", "is", "out of range", False, "The model gives no possible value here."),
     ("p", "interval", "is", "phie", False, NO_INTERVAL),
     ("b", "blank", ">", 0, False, "People with no answer are left out."),
 ]
@@ -130,5 +131,5 @@ def broken(table: pd.DataFrame, rules: list[Rule]) -> Booleans:
 def _from_model(table: pd.DataFrame) -> Booleans:
     """Mark an area model's estimates. One with no error is the sample's own figure, and is not."""
     labels = table.reindex(columns=["interval", "tier"])
-    modelled = labels["interval"].isin(["fab", "credible"]) | labels["tier"].isin(["1-E"])
+    modelled = labels["interval"].isin(["credible"]) | labels["tier"].isin(["1-E"])
     return ((modelled | ("direct" in table)) & (table["standard_error"] > 0)).to_numpy()

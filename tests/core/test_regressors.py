@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from companion._core.regressors import collinear, design_matrix
+from companion._core.regressors import collinear, design_matrix, holds_numbers
 
 TABLE = pd.DataFrame({"x": [1.0, 2, 4, 2], "g": ["b", "a", "c", "a"], "t": ["1", "2", " 4", "2"]})
 
@@ -37,3 +37,11 @@ def test_collinear_names_the_columns_of_the_first_relation():
     assert collinear(x).tolist() == [0, 1, 3]
     x[:, 0] = 0
     assert collinear(x).tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("texts", "numbers"),
+    [(["01", "06", "36"], False), (["0", "0.5", "10"], True), (["0,5", "1,5", "2"], True)],
+)
+def test_a_leading_zero_marks_a_code(texts, numbers):
+    assert holds_numbers(pd.Series(texts)) == numbers
