@@ -102,7 +102,7 @@ def experiment(population: pd.DataFrame, sampling: str) -> Experiment:
     covariates = population.groupby("stratum")[COVARIATES].mean()
     options = {"draw": {"rate": 0.05}}
     if sampling != "stratified":
-        options["analyses"] = ("residual", "direct")
+        options["analyses"] = ("fab", "direct")
     if sampling == "bethel":
         cv = {"employed": 0.02, "unemployed": 0.15, "hours": 0.025}
         allocation = cp.allocate(population, MODELLED, strata="stratum", domain="state", cv=cv)
@@ -124,7 +124,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("person_file", type=Path)
     parser.add_argument("--sampling", choices=SAMPLINGS, default="stratified")
-    parser.add_argument("--replications", type=int, default=500)
+    parser.add_argument("--replications", type=int, default=200)
     parser.add_argument("--seed", type=int, default=2024)
     parser.add_argument("--folder", type=Path, default=Path("data/studies"))
     options = parser.parse_args()

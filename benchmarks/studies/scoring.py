@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 import companion as cp
-from companion._core import intervals
 
 DRAWS = 2000
 
@@ -17,9 +16,10 @@ class Experiment:
     """A population, how it is sampled and modelled, and the tables that are wanted of it.
 
     ``tables`` lists, for each variable, the columns that it is totalled by; with two, the margins
-    give three more tables. ``rates`` names ratios of two variables, which are made by state.
-    ``weighting`` holds the options of a first calibration, to known totals. The analysis called
-    "direct" stops there, and "double" is the same from a sample at twice the rate.
+    give three more tables, or those of them that are not given already. ``rates`` names ratios of
+    two variables, which are made by state. ``weighting`` holds the options of a first calibration,
+    to known totals. The analysis called "direct" stops there, and "double" is the same from a
+    sample at twice the rate. The others are named for the interval that they ask for.
     """
 
     population: pd.DataFrame
@@ -30,7 +30,7 @@ class Experiment:
     draw: dict[str, Any]
     rates: dict[str, tuple[str, str]] = field(default_factory=dict)
     weighting: dict[str, Any] | None = None
-    analyses: tuple[str, ...] = ("residual", "cbi", "phie", "direct")
+    analyses: tuple[str, ...] = ("fab", "residual", "cbi", "phie", "direct")
 
     def design(self, rng: np.random.Generator, **changes: Any) -> cp.Design:
         """Draw a sample, and weight it to the known totals."""
@@ -40,7 +40,7 @@ class Experiment:
         design = cp.Design(sample, weights="weight", population="population", **layout)
         return design if self.weighting is None else cp.calibrate(design, **self.weighting)
 
-    def tabulate(self, design: cp.Design, interval: str = "residual") -> pd.DataFrame:
+    def tabulate(self, design: cp.Design, interval: str = "fab") -> pd.DataFrame:
         """Make every table, with a key for each cell."""
         tables = []
         for variable, layouts in self.tables.items():
@@ -51,7 +51,7 @@ class Experiment:
             table = design.ratio(top, base, by="state", interval=interval)
             tables.append(table.set_axis(_keys(name, ["state"], table.index)))
         cells = pd.concat(tables)
-        kept = cells.filter(["estimate", "standard_error", "df", "low", "high", "cv", "tier"])
+        kept = cells.filter(["estimate", "standard_error", "low", "high", "cv", "n", "tier"])
         sampling = cells.get("sampling_variance", cells["standard_error"] ** 2)
         return kept.assign(
             flagged=cells["status"] != "ok", sampling_share=sampling / cells["standard_error"] ** 2
@@ -82,7 +82,8 @@ class Experiment:
             sums = sums.assign(table=f"{name} by state", cell=sums.index.astype(str))
             frames.append(sums.set_axis(_keys(name, ["state"], sums.index)))
         # An empty cell of the population would be covered every time.
-        return pd.concat(frames).query("expected_n > 0")
+        cells = pd.concat(frames).query("expected_n > 0")
+        return cells.drop_duplicates(["table", "cell"])
 
 
 def _keys(variable: str, by: list[str], index: pd.Index) -> list[str]:
@@ -122,15 +123,10 @@ def run(setting: Experiment, replications: int, seed: int) -> pd.DataFrame:
     truth = setting.true_cells(1 / setting.population[setting.strata].map(weights).astype(float))
     study = cp.coverage_study(replication, setting, truth, replications=replications, rng=seed)
     results = study.results
-    tiers = results.xs("residual", level="interval").groupby(["table", "cell"])["tier"]
+    tiers = results.xs("fab", level="interval").groupby(["table", "cell"])["tier"]
     cells = truth.set_index(["table", "cell"]).join(tiers.agg(lambda tier: tier.mode()[0]))
-    # For comparison: how plain Student limits would have done, with no care for small cells.
-    limits = intervals.symmetric(results["estimate"], results["standard_error"], results["df"])
-    scores = results[["flagged", "cv", "sampling_share"]].assign(
-        symmetric_coverage=results["truth"].between(*limits)
-    )
-    summary = study.summary().drop(columns="answered")
-    summary = summary.join(scores.groupby(["interval", "table", "cell"]).mean())
+    scores = results[["flagged", "cv", "sampling_share", "n"]]
+    summary = study.summary().join(scores.groupby(["interval", "table", "cell"]).mean())
     # Cells share a sample, so a table's Monte Carlo error cannot be had from its cells' errors.
     by_table = study.summary(["interval", "table"])["monte_carlo_error"].rename("table_error")
     described = cells.reset_index().merge(summary.reset_index()).merge(by_table.reset_index())
@@ -140,6 +136,6 @@ def run(setting: Experiment, replications: int, seed: int) -> pd.DataFrame:
 def report(cells: pd.DataFrame) -> pd.DataFrame:
     """Give each table's coverage, and set the default analysis beside the direct one."""
     wide = cells.pivot(index=["table", "cell"], columns="interval")
-    ratios = {name: wide[name, "residual"] / wide[name, "direct"] for name in ("width", "rmse")}
+    ratios = {name: wide[name, "fab"] / wide[name, "direct"] for name in ("width", "rmse")}
     by_table = wide["coverage"].assign(**ratios).astype(float).groupby("table").mean()
-    return by_table.assign(worst=wide["coverage", "residual"].groupby("table").min()).round(3)
+    return by_table.assign(worst=wide["coverage", "fab"].groupby("table").min()).round(3)

@@ -16,9 +16,10 @@ from benchmarks.studies.scoring import Experiment, report, run
 
 MODELLED = {"counts": ["earners", "claimants"], "amounts": ["wages", "unemployment_benefit"]}
 OTHER_TABLES = {
-    "earners": [["state"], ["age"]],
+    "earners": [["state"], ["age"], ["state", "age_group"], ["state", "filing_status"]],
+    "claimants": [["state"], ["state", "age_group"]],
     "wages": [["age"]],
-    "food_assistance": [["state"]],
+    "food_assistance": [["state"], ["state", "age_group"]],
 }
 
 
@@ -29,6 +30,7 @@ def experiment(model: str) -> Experiment:
         earners=units["wages"] > 0,
         claimants=units["unemployment_benefit"] > 0,
         age=units["age"].clip(20, 70) // 5 * 5,
+        age_group=pd.cut(units["age"], [-1, 64, 999], labels=["under 65", "65 and over"]),
     )
     tables = {name: [["state"]] for name in MODELLED[model]}
     counts = model == "counts"
@@ -39,7 +41,7 @@ def experiment(model: str) -> Experiment:
         covariates=traits.groupby(units["state"]).mean(),
         tables=tables | OTHER_TABLES if counts else tables,
         draw={"rate": 0.05},
-        analyses=("residual", "phie", "direct", *["cbi", "double"] * counts),
+        analyses=("fab", "phie", "direct", *["residual", "cbi", "double"] * counts),
     )
 
 
