@@ -10,7 +10,7 @@ import numpy as np
 
 from companion._core.arrays import Floats
 from companion._core.chains import Convergence, ConvergenceError, Draws, run_chains
-from companion.counts.reports import TINY, Reports, Tree
+from companion.counts.reports import TINY, Reports, ReportTree
 
 _MOST_CYCLES = 50_000
 _WARMUP = 120  # a run that fails its check becomes the warm-up of the next
@@ -182,7 +182,7 @@ class GibbsSampler:
         self.thinning = 1
         self._reports, self._prior, self.rng = reports, prior, rng
         incomplete = np.flatnonzero(~reports.exact.all(axis=0)).tolist()
-        self._turns = [(question, Tree(reports, last=question)) for question in incomplete]
+        self._turns = [(question, ReportTree(reports, last=question)) for question in incomplete]
         self._theta: Floats = rng.exponential(size=(len(prior), chains)) * (prior > 0)[:, None]
 
     def advance(self, steps: int) -> Draws:

@@ -17,7 +17,7 @@ _FEW_PEOPLE = 10
 _IMPUTATIONS = 40
 
 
-class Posterior:
+class TablePosterior:
     """The draws and the mode of the cell probabilities, from reports with effective counts."""
 
     def __init__(

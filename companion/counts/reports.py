@@ -2,7 +2,7 @@
 
 A *report* is one combination of answers. It allows one cell of the table if every answer is exact,
 and several if some are missing or narrowed. Chapter 6 keeps a matrix ``allowed``, of reports by
-cells. That is too large for a real table, so a `Tree` stands in for it:
+cells. That is too large for a real table, so a `ReportTree` stands in for it:
 
     tree.gather(theta)               allowed @ theta, each report's probability in (6.3)
     tree.spread(values)              values @ allowed
@@ -51,8 +51,8 @@ class Reports:
         return self.answers == [len(meaning) - 1 for meaning in self.meanings]
 
     @cached_property
-    def tree(self) -> "Tree":
-        return Tree(self)
+    def tree(self) -> "ReportTree":
+        return ReportTree(self)
 
     def informative(self) -> "Reports":
         """Leave out people who answered nothing: they add no information and slow every method."""
@@ -99,7 +99,7 @@ class Event:
 
 
 @dataclass(frozen=True)
-class _Split:
+class _Branch:
     """The nodes whose next open answer is the same, and the nodes that settling it leads to."""
 
     question: int
@@ -108,7 +108,7 @@ class _Split:
     children: Integers  # (levels allowed, parents)
 
 
-class Tree:
+class ReportTree:
     """Settle the open answers of each report one question at a time, ending with ``last``.
 
     Reports that have become alike are merged after each question, so the work grows with the
@@ -139,7 +139,7 @@ class Tree:
         for question, unanswered, parents, children in steps:
             rows = slice(self.size, self.size + len(parents))
             found = order[np.searchsorted(ordered, children)]
-            self._splits.append(_Split(question, unanswered, rows, found))
+            self._splits.append(_Branch(question, unanswered, rows, found))
             self.size = rows.stop
 
     def gather(

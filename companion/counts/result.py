@@ -12,7 +12,7 @@ from companion._core import checks, intervals
 from companion._core.arrays import Seed
 from companion._core.display import Displayed
 from companion.counts import kernels
-from companion.counts.posterior import Posterior, PosteriorEstimate
+from companion.counts.posterior import PosteriorEstimate, TablePosterior
 from companion.counts.reports import Event
 from companion.counts.sensitivity import Sensitivity
 from companion.counts.table import CellChoice, CountTable, Estimate
@@ -61,7 +61,7 @@ class TableFit(Displayed):
         if design_effect != 1:
             self._reports = replace(table.reports, counts=table.reports.counts / design_effect)
         names = list(table.levels)
-        self._posterior = Posterior(self._reports, names, table.possible, prior, draws, rng)
+        self._posterior = TablePosterior(self._reports, names, table.possible, prior, draws, rng)
         self.levels, self.people = table.levels, float(table.reports.counts.sum())
         self.unmatched_codes = unmatched_codes
         self.design_effect, self.convergence = design_effect, self._posterior.convergence

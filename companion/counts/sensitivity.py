@@ -12,7 +12,7 @@ from companion import colors
 from companion._core import checks, intervals
 from companion._core.arrays import Floats
 from companion._core.display import Displayed
-from companion.counts.posterior import Posterior
+from companion.counts.posterior import TablePosterior
 from companion.counts.reports import Event, Reports
 from companion.counts.table import CountTable, level_codes
 
@@ -48,7 +48,7 @@ class Sensitivity(Displayed):
     def __init__(
         self,
         table: CountTable,
-        posterior: Posterior,
+        posterior: TablePosterior,
         event: Event,
         towards: Mapping[str, Any],
         shift: str,
