@@ -218,7 +218,7 @@ class PosteriorEstimate(Estimate):
     standard_error: float
     draws: Floats = field(compare=False)
     convergence: Convergence | None
-    _posterior: Posterior = field(compare=False)
+    _posterior: TablePosterior = field(compare=False)
     _event: Event = field(compare=False)
 
     @property
