@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from companion._core import checks
-from companion._core.arrays import Floats, batches
+from companion._core.arrays import ROUNDING, Floats, batches
 from companion._core.jobs import progress_bar
 
 Draws: TypeAlias = dict[str, Floats]
@@ -22,7 +22,6 @@ Draws: TypeAlias = dict[str, Floats]
 _MOST_DIAGNOSED_DRAWS = 8000
 _FEWEST_DIAGNOSED_STEPS = 200
 _PROGRESS_UPDATES = 12
-_MOST_NAMED = 8
 
 
 class Sampler(Protocol):
@@ -155,7 +154,7 @@ def _varying_series(draws: Floats, name: str) -> Iterator[Floats]:
         if not np.isfinite([low, high]).all():
             raise ConvergenceError(f"The sampler broke down: some draws of {name} are not finite.")
         # A quantity that the model fixes varies by rounding alone, which has no R-hat.
-        if (varies := high - low > 1e-12 * np.maximum(high, -low)).any():
+        if (varies := high - low > ROUNDING * np.maximum(high, -low)).any():
             yield series[varies]
 
 
@@ -163,6 +162,9 @@ def _worst_rhat_and_ess(series: Floats) -> tuple[float, float]:
     """Give the worst of ArviZ's default R-hat and ESS, sparing it the work that it would repeat."""
     from arviz_stats.base import array_stats  # slow to import, and only samplers need it
 
+    # Draws that tie but for their last bits must tie on every processor, or a run's length differs.
+    mantissa, exponent = np.frexp(series)
+    series = np.ldexp(np.rint(mantissa * 2.0**40), exponent - 40)
     half = series.shape[2] // 2
     split = np.concatenate([series[..., :half], series[..., -half:]], axis=1)
     bulk, median = _normal_scores(split)
@@ -230,4 +232,4 @@ def _shortfall(quantities: Mapping[str, Floats], standard: Standard) -> str:
         f"{found.chains} chains of {found.steps:,} draws did not converge: R-hat is "
         f"{found.rhat:.3f} for {found.worst_rhat} (it must be below {standard.rhat}) and the ESS "
         f"is {found.ess:,.0f} for {found.worst_ess} (it must reach {standard.ess:,.0f})."
-    ) + (f" Also at fault: {checks.listed(others, most=_MOST_NAMED)}." if others else "")
+    ) + (f" Also at fault: {checks.listed(others)}." if others else "")

@@ -263,7 +263,9 @@ def _logical(values: Any, blank: Any) -> pd.Series:
 def _filled(values: pd.Series, others: pd.Series) -> pd.Series:
     """Fill in the blanks. A declared order is kept, and new labels come last in it."""
     levels = values.cat.categories.tolist() if _has_own_order(values) else []
-    values = values.astype(object).fillna(others.astype(object))
+    values = pd.Series(
+        np.where(values.isna(), others.astype(object), values.astype(object)), dtype=object
+    )
     if levels:
         levels += [x for x in values.dropna().unique() if x not in levels]
         return values.astype(pd.CategoricalDtype(levels, ordered=True))

@@ -143,7 +143,9 @@ class Sheet:
         if self.across != BANNER or "n" not in self.cells:
             return None
         sizes = pd.DataFrame(cross.of(self.cells["n"]))
-        return sizes.bfill().iloc[0].tolist() if (sizes.nunique() == 1).all() else None
+        return (
+            [x.dropna().iloc[0] for _, x in sizes.items()] if (sizes.nunique() == 1).all() else None
+        )
 
     def _shown(self, line_break: str) -> pd.DataFrame:
         """Format the cells. In a cross-table each holds its estimate, flags and interval."""

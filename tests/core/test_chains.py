@@ -33,9 +33,11 @@ def test_ess_matches_theory():
     assert np.mean(sizes) == pytest.approx(8000 * 0.4 / 1.6, rel=4 * error)
 
 
-@given(st.integers(0, 1000), st.integers(20, 101), st.sampled_from([0, 1, 8]))
-def test_the_diagnosis_equals_arviz_with_and_without_ties(seed, steps, decimals):
-    draws = np.random.default_rng(seed).normal(size=(4, steps, 3)).cumsum(axis=1).round(decimals)
+@given(st.integers(0, 1000), st.integers(20, 101), st.sampled_from([1, 8, 2**24]))
+def test_the_diagnosis_equals_arviz_with_and_without_ties(seed, steps, parts):
+    # The draws are exact in binary, or rounding would decide the ties in ArviZ's ranks.
+    draws = np.random.default_rng(seed).normal(size=(4, steps, 3)).cumsum(axis=1)
+    draws = np.rint(draws * parts) / parts
     found, axes = diagnose({"x": draws}), {"chain_axis": 0, "draw_axis": 1}
     assert found.rhat == pytest.approx(max(array_stats.rhat(draws, **axes).max(), 1))
     assert found.ess == pytest.approx(array_stats.ess(draws, **axes).min())
@@ -43,7 +45,7 @@ def test_the_diagnosis_equals_arviz_with_and_without_ties(seed, steps, decimals)
 
 @pytest.mark.parametrize("place", [0, 77, 199])
 def test_one_chain_with_the_wrong_spread_is_found_among_many_quantities(place):
-    draws = np.random.default_rng(place).normal(size=(4, 200, 200))
+    draws = np.random.default_rng(place).normal(0, 2**20, (4, 200, 200)).round()
     draws[0, :, place] *= 4
     assert diagnose({"x": draws}).rhat == pytest.approx(array_stats.rhat(draws[..., place]))
 
@@ -88,3 +90,12 @@ def test_chains_stuck_apart_fail_and_constants_are_ignored():
 def test_draws_that_are_not_finite_raise():
     with pytest.raises(ConvergenceError, match="not finite"):
         diagnose({"x": np.full((2, 10), np.nan)})
+
+
+@pytest.mark.parametrize("people", [None, 50])
+def test_the_diagnosis_does_not_turn_on_the_last_bit(people):
+    rng = np.random.default_rng(1)
+    for _ in range(30):
+        draws = rng.binomial(people, 0.3, (4, 20)) / people if people else rng.normal(size=(4, 20))
+        moved = np.nextafter(draws, rng.choice([-np.inf, np.inf], draws.shape))
+        assert diagnose({"x": moved}) == diagnose({"x": draws})

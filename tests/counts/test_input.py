@@ -101,7 +101,11 @@ def test_codes_belong_to_their_question_and_categories_keep_their_order():
         (with_value("secession", "yes"), {}, "both 'Yes' and 'yes'"),
         (POLL, {"missing": ["Don't know"]}, "no label \"Don't know\".*'DK'"),
         (POLL, {"missing": {"secession": 8}}, "'secession' has no label 8.*'DK'"),
-        (POLL.replace({"Yes": 1, "No": 2, "DK": 9}), {"counts": None, "missing": 9}, "='count'"),
+        (
+            POLL.map(lambda x: {"Yes": 1, "No": 2, "DK": 9}.get(x, x)),
+            {"counts": None, "missing": 9},
+            "='count'",
+        ),
         (POLL, {"missing": {"vote": "DK"}}, "missing: 'vote'"),
         (POLL.assign(secession="DK"), {}, "Nobody answered 'secession'"),
         (
