@@ -211,8 +211,8 @@ def _parse_numbers(column: pd.Series) -> Floats:
     unreadable = tidy[np.isnan(parsed) & (tidy != "")].tolist()
     if unreadable:
         remedy = (
-            "Read the file with decimal=',' or thousands=',', whichever the commas mean."
-            if any("," in str(value) for value in unreadable)
+            "Read the file with its own marks, such as decimal=',' or thousands=','."
+            if any(re.search(r"\d[,.'\s]\d{3}|\d,\d", str(value)) for value in unreadable)
             else "Correct them, or declare them if they are codes for a missing answer."
         )
         raise ValueError(

@@ -228,3 +228,9 @@ def test_a_label_that_nobody_chose_is_still_a_label():
     frame = pd.DataFrame({"q": pd.Categorical(["Yes"], ["Yes", "Refused"])})
     assert checks.match_codes(frame, ["q"], {"q": "Refused"}, "missing") == ({"q": ["Refused"]}, [])
     assert checks.without_codes(frame["q"], ["Refused"]).cat.categories.tolist() == ["Yes"]
+
+
+@pytest.mark.parametrize("text", ["1,5", "1,200", "1.001.447", "11\xa0632", "1'200"])
+def test_any_mark_of_thousands_gets_its_remedy(text):
+    with pytest.raises(ValueError, match="thousands="):
+        checks.numbers(pd.Series(["1", text]))
