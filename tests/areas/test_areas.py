@@ -158,7 +158,10 @@ def test_strata_of_one_person_each_fix_nothing():
 def test_a_state_with_no_cases_is_not_taken_as_exact(model):
     sample = SAMPLE.assign(unemployed=SAMPLE["unemployed"].where(SAMPLE["state"] != "Willow", 0))
     found = fit(sample, "unemployed", model=model)
-    draws, one_case = found.totals["unemployed", "Willow"], sample.groupby("state")["weight"].mean()
+    draws, one_case = (
+        found.totals["unemployed", "Willow"],
+        sample.groupby("state", observed=True)["weight"].mean(),
+    )
     assert draws.median() > 0
     assert draws.quantile(0.975) > one_case["Willow"]
     assert (found.means >= 0).all(axis=None)

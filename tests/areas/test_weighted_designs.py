@@ -12,7 +12,7 @@ CENSUS = cp.datasets.simulate_census(people=60_000)
 CENSUS["old"] = pd.cut(CENSUS["age"], [0, 25, 55, 65, 99], labels=False)
 RECORDS = CENSUS.groupby("stratum")[["past_employment"]].first()
 KNOWN = {("state", "old"): CENSUS.groupby(["state", "old"], observed=True).size()}
-TRUTH = CENSUS.groupby("state")["employed"].sum()
+TRUTH = CENSUS.groupby("state", observed=True)["employed"].sum()
 
 
 def weighted(rng, clusters="block", **options):
@@ -87,7 +87,7 @@ def test_a_design_that_is_calibrated_to_draws_is_refused():
 
 
 def test_a_variable_whose_totals_are_known_in_every_domain_is_refused():
-    known = {("state", "employed"): CENSUS.groupby(["state", "employed"]).size()}
+    known = {("state", "employed"): CENSUS.groupby(["state", "employed"], observed=True).size()}
     with pytest.raises(ValueError, match="already fixes the total of 'employed'"):
         fit(weighted(5, known=known))
 
@@ -102,7 +102,7 @@ def test_an_imputed_design_gets_a_fit_for_each_completed_set():
 
 
 def test_strata_of_several_columns_take_covariates_and_sizes_by_those_columns():
-    both = CENSUS.groupby(["state", "sex"])
+    both = CENSUS.groupby(["state", "sex"], observed=True)
     sample = CENSUS.sample(frac=0.1, random_state=7).assign(w=10.0)
     joined = sample["state"].astype(str) + sample["sex"].astype(str)
     by_two = {"covariates": both[["age"]].mean()[::-1], "sizes": both.size()[::-1]}
