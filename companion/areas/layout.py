@@ -47,6 +47,8 @@ class Layout:
 
     def totals(self, means: Floats, people: Floats) -> Floats:
         """Turn many draws of the areas' means into draws of the domains' totals."""
+        if np.array_equal(self.domain, np.arange(len(self.domains))):
+            return means * people
         totals = np.empty((*means.shape[:-1], len(self.domains)))
         people = np.broadcast_to(people, means.shape)
         for batch in batches(len(means), means[0].size):
