@@ -14,6 +14,9 @@ from pathlib import Path
 from tools import downloads, validation
 from tools.pages import ROOT, Page
 
+# They choose only versions, so that a library's next release cannot fail an unchanged commit.
+_PINS = ROOT / "requirements.txt"
+
 
 def faults(published: Path) -> list[str]:
     """Try the site's folder of downloads, in an environment that has only what the archive asks."""
@@ -42,15 +45,14 @@ def _install(folder: Path) -> Path:
     environment = folder / ".venv"
     venv.create(environment, with_pip=True, symlinks=os.name != "nt")
     python = Path(sysconfig.get_path("scripts", "venv", {"base": environment}), "python")
-    # The pins choose only versions, so that a library's next release cannot fail this commit.
-    install = ["pip", "install", "-q", "-r", "requirements.txt", "-c", ROOT / "requirements.txt"]
+    install = ["pip", "install", "-q", "-r", "requirements.txt", "-c", str(_PINS)]
     subprocess.run([python, "-I", "-m", *install], cwd=folder, check=True)
     return python
 
 
 def _run(python: Path, folder: Path, solved: Path) -> list[str]:
     path = Path(shutil.copy(solved, folder))
-    execute = ["nbconvert", "--execute", "--inplace", "--log-level=ERROR", path]
+    execute = ["nbconvert", "--execute", "--inplace", "--log-level=ERROR", path.name]
     settings = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     finished = subprocess.run(
         [python, "-m", *execute], cwd=folder, env=settings, capture_output=True, text=True

@@ -29,6 +29,7 @@ Names = dict[str, Any]
 
 _SEED = re.compile(r"(\b(?:rng|seed|random_state) ?= ?|\bdefault_rng\()(\d+)")
 _STOPPED = "\nStopped."
+_NUMBERS = (float, np.ndarray, pd.Series, pd.DataFrame)
 _MOST_VALUES = 1000  # No check reads a larger table, and flattening one is slow.
 
 
@@ -144,8 +145,7 @@ def _passing_result(check: str, asked: list[str], results: list[str], names: Nam
     for name in results:
         value = names.get(name)
         numbers = getattr(value, "estimate", value)
-        is_result = isinstance(numbers, float | np.ndarray | pd.Series | pd.DataFrame)
-        if not is_result or np.size(numbers) > _MOST_VALUES:
+        if not isinstance(numbers, _NUMBERS) or np.size(numbers) > _MOST_VALUES:
             continue
         if "Correct: " in _run(check, names | dict.fromkeys(asked, value)):
             return name
