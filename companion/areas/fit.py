@@ -13,7 +13,7 @@ from companion._core.arrays import ROUNDING, Floats, Seed, is_singular
 from companion._core.chains import Sampler
 from companion.areas.binomial import BinomialSampler
 from companion.areas.direct import Direct
-from companion.areas.layout import Layout, lay_out, regressors
+from companion.areas.layout import Layout, regressors
 from companion.areas.normal import NormalSampler
 from companion.areas.results import PEOPLE, AreaFit
 from companion.designs.design import Design
@@ -123,11 +123,9 @@ def fit_areas(
     draws = checks.whole_number(draws, "draws")
     checks.whole_number(len(names), "The number of variables")
     checks.within_limit(len(names), _MOST_VARIABLES, "variables", "Model the main ones.")
-    if isinstance(covariates, pd.Series):
-        covariates = covariates.to_frame()
-    if covariates is not None:
-        covariates = by_label(_flattened(covariates), "covariates")
-    layout = lay_out(design, domain, covariates, _flattened(sizes))
+    if covariates is not None:  # which may be one Series
+        covariates = pd.DataFrame(by_label(_flattened(covariates), "covariates"))
+    layout = Layout(design, domain, covariates, _flattened(sizes))
     count = min(max(math.ceil(draws / _FEWEST_STEPS), 8), 16)
     steps = max(math.ceil(draws / count), _FEWEST_STEPS)
     per_step = count * len(layout.labels) * len(names)

@@ -1,7 +1,5 @@
 """Decide what the areas are, which domain each lies in, its population and its covariates."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
@@ -14,27 +12,53 @@ from companion.designs.strata import PerStratum, by_label, fixed_sums, for_each
 _UNEQUAL_WEIGHTS = 1.2  # rounding sample sizes to whole people leaves smaller ratios than this
 
 
-@dataclass(frozen=True)
 class Layout:
-    """The areas, sampled ones first, and the area of each row of the sample.
+    """The areas, which are the strata if those lie within domains, and otherwise the domains.
 
-    Each area has a ``domain``, a population in ``sizes``, and ``n`` people sampled, whose weights
-    add up to ``weight_sums``.
+    ``labels`` has the sampled areas first. Each has a ``domain``, a population in ``sizes``, and
+    ``n`` people sampled, whose weights add up to ``weight_sums``. ``row_area`` and ``row_domain``
+    place each row of the sample.
     """
 
-    labels: pd.Index
-    domains: pd.Index
-    row_area: Integers
-    domain: Integers
-    sizes: Floats
-    size_known: Booleans
-    n: Integers
-    weight_sums: Floats
-    are_strata: bool
+    def __init__(
+        self, design: Design, domain: str, covariates: pd.DataFrame | None, sizes: PerStratum | None
+    ) -> None:
+        domains = checks.groups(design.data, domain)
+        nested = _domain_of_each(design.strata.codes, domains.codes)
+        self.are_strata = nested is not None
+        areas = design.strata if self.are_strata else domains
+        name = design.columns["strata"] if self.are_strata else domain
+        labels = areas.categories
+        homes = domains.categories if nested is None else domains.categories[nested]
+        if sizes is not None and len(absent := by_label(sizes, "sizes").index.difference(labels)):
+            labels = labels.append(absent)
+            homes = homes.append(absent if name == domain else _homes(absent, covariates, domain))
+        self.labels = labels.rename(name)
+        unsampled_domains = homes.unique().difference(domains.categories)
+        self.domains = domains.categories.append(unsampled_domains).rename(domain)
+        self.domain: Integers = self.domains.get_indexer(homes)
+        self.row_area = areas.codes.astype(np.int64)
+        self.row_domain = self.domain[self.row_area]
 
-    @property
-    def row_domain(self) -> Integers:
-        return self.domain[self.row_area]
+        weights = np.asarray(design.weights)
+        self.n = np.bincount(self.row_area[weights != 0], minlength=len(labels))
+        self.weight_sums: Floats = np.bincount(self.row_area, weights, len(labels)).astype(float)
+        if sizes is None:
+            self.sizes = self.weight_sums
+            self.size_known = fixed_sums(design, self.row_area, len(labels))
+        else:
+            self.sizes = for_each(labels, sizes, "sizes")
+            self.size_known = np.ones(len(labels), dtype=bool)
+            if (too_few := (self.sizes > 0) & (self.sizes < self.n)).any():
+                raise ValueError(
+                    f"sizes is below the sample size in area {checks.listed(labels[too_few])}. It "
+                    "must count people, and not give shares or thousands."
+                )
+        if (empty := (self.sizes <= 0) | (self.weight_sums < 0)).any():
+            raise ValueError(
+                f"Area {checks.listed(labels[empty])} has no population. Correct its size or its "
+                "weights."
+            )
 
     @property
     def effects(self) -> Integers | None:
@@ -54,53 +78,6 @@ class Layout:
         for batch in batches(len(means), means[0].size):
             totals[batch] = self.by_domain(means[batch] * people[batch])
         return totals
-
-
-def lay_out(
-    design: Design, domain: str, covariates: pd.DataFrame | None, sizes: PerStratum | None
-) -> Layout:
-    """Take the strata as areas if they lie within domains, and otherwise the domains."""
-    domains = checks.groups(design.data, domain)
-    nested = _domain_of_each(design.strata.codes, domains.codes)
-    areas, area_name = (
-        (domains, domain) if nested is None else (design.strata, design.columns["strata"])
-    )
-    labels, row_area = areas.categories, areas.codes.astype(np.int64)
-    homes = domains.categories if nested is None else domains.categories[nested]
-    if sizes is not None and len(unsampled := by_label(sizes, "sizes").index.difference(labels)):
-        labels = labels.append(unsampled)
-        homes = homes.append(
-            unsampled if area_name == domain else _homes(unsampled, covariates, domain)
-        )
-    weights = np.asarray(design.weights)
-    n = np.bincount(row_area[weights != 0], minlength=len(labels))
-    weight_sums = np.bincount(row_area, weights, len(labels)).astype(float)
-    if sizes is None:
-        populations, known = weight_sums, fixed_sums(design, row_area, len(labels))
-    else:
-        populations, known = for_each(labels, sizes, "sizes"), np.ones(len(labels), dtype=bool)
-        if (too_few := (populations > 0) & (populations < n)).any():
-            raise ValueError(
-                f"sizes is below the sample size in area {checks.listed(labels[too_few])}. It must "
-                "count people, and not give shares or thousands."
-            )
-    if (empty := (populations <= 0) | (weight_sums < 0)).any():
-        raise ValueError(
-            f"Area {checks.listed(labels[empty])} has no population. Correct its size or its "
-            "weights."
-        )
-    every_domain = domains.categories.append(homes.unique().difference(domains.categories))
-    return Layout(
-        labels=labels.rename(area_name),
-        domains=every_domain.rename(domain),
-        row_area=row_area,
-        domain=every_domain.get_indexer(homes),
-        sizes=populations,
-        size_known=known,
-        n=n,
-        weight_sums=weight_sums,
-        are_strata=nested is not None,
-    )
 
 
 def _homes(unsampled: pd.Index, covariates: pd.DataFrame | None, domain: str) -> pd.Index:

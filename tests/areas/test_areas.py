@@ -7,7 +7,7 @@ from scipy import stats
 import companion as cp
 from companion.areas import fit as areas_module
 from companion.areas.direct import Direct
-from companion.areas.layout import lay_out
+from companion.areas.layout import Layout
 from companion.designs.strata import fixed_sums
 from tests.samples import design_of, labour_force
 
@@ -35,7 +35,7 @@ def errors_in_sds(found):
 
 
 def reduce(design, names):
-    layout = lay_out(design, "state", None, None)
+    layout = Layout(design, "state", None, None)
     return Direct(design, layout, names)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import companion as cp
 from companion.areas.direct import Direct
-from companion.areas.layout import lay_out
+from companion.areas.layout import Layout
 
 CENSUS = cp.datasets.simulate_census(people=60_000)
 CENSUS["old"] = pd.cut(CENSUS["age"], [0, 25, 55, 65, 99], labels=False)
@@ -39,7 +39,7 @@ def test_the_model_starts_from_the_calibrated_estimates_and_keeps_the_population
 
 def test_the_assumed_errors_of_a_states_strata_add_up_to_its_residual_variance():
     design = weighted(2, None)
-    layout = lay_out(design, "state", None, None)
+    layout = Layout(design, "state", None, None)
     direct = Direct(design, layout, ["employed"])
     assumed = layout.by_domain(layout.sizes**2 * direct.factor) * direct.unit_covariance.item()
     unadjusted = layout.by_domain(layout.sizes**2 * direct.variances[:, 0])
