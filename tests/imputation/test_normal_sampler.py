@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 from companion.imputation.normal.blocks import Conditionals
-from companion.imputation.normal.model import Model, Parameters, Prior
-from companion.imputation.normal.sampler import Sampler
+from companion.imputation.normal.model import NormalModel, Parameters, Prior
+from companion.imputation.normal.sampler import NormalSampler
 
 SURVEYS, PEOPLE, WIDTH, TERMS = 4, 14, 4, 3
 FAMILIES = [np.array([0]), np.array([1, 2])]
@@ -87,7 +87,7 @@ def joint_test_scores(unlinked, replications, steps, rng):
     means = x.reshape(SURVEYS, PEOPLE, TERMS).mean(axis=1)
     everyone = np.ones_like(blank.T)
     predictors, parents = sparse.csr_array(x), np.tril(linked, -1)
-    design = Model(
+    design = NormalModel(
         everyone * 0.0, everyone, parents, survey, covariates, predictors, FAMILIES, PRIOR
     )
 
@@ -106,7 +106,7 @@ def joint_test_scores(unlinked, replications, steps, rng):
         state = draw_parameters(linked, covariates, rng)
         model, z = draw_data(design, state, blank, rng)
         before = features(state, z)
-        sampler = Sampler(model, state, rng)
+        sampler = NormalSampler(model, state, rng)
         for _ in range(steps):
             sampler.step()
         completed = next(sampler.completions(1, 0))
@@ -140,11 +140,13 @@ def test_cross_products_of_an_absent_item_match_those_of_filled_rows():
     seen = rng.normal(size=people) + 1
     y = np.column_stack([seen, np.full(people, np.nan)])
     survey, no_x = np.zeros(people, int), sparse.csr_array((people, 0))
-    model = Model(y, ~np.isinf(y), np.tri(2, k=-1) > 0, survey, np.ones((1, 1)), no_x, [], PRIOR)
+    model = NormalModel(
+        y, ~np.isinf(y), np.tri(2, k=-1) > 0, survey, np.ones((1, 1)), no_x, [], PRIOR
+    )
     state = Parameters.dispersed(replace(model, y=np.nan_to_num(y)), chains, rng)
     state.root[:] = np.linalg.inv(np.linalg.cholesky([[1, 0.6], [0.6, 1]]))
     rows = np.tile(np.diag([np.sqrt(seen @ seen), 0]), (chains, 1, 1, 1))
-    drawn = Sampler(model, state, rng)._completed_products(rows)[:, 0]
+    drawn = NormalSampler(model, state, rng)._completed_products(rows)[:, 0]
     filled = rng.normal(0.6 * seen, 0.8, (chains, people))
     np.testing.assert_allclose(drawn[:, 0, 0], seen @ seen)
     assert stats.ks_2samp(drawn[:, 1, 0], filled @ seen).pvalue > 1e-4

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from companion._core.arrays import Booleans, Floats, Integers, indicators, inverse_root
-from companion.imputation.normal.model import Model
+from companion.imputation.normal.model import NormalModel
 
 _COMMON_SHARE = 0.05  # a pattern of blanks this common is worth a block of its own
 
@@ -48,7 +48,7 @@ class Blocks:
     A *group* is a block's people in one survey.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: NormalModel) -> None:
         carried, surveys = _items_to_carry(model), len(model.covariates)
         self.block = _patterns(carried)
         _, first, self.sizes = np.unique(self.block, return_index=True, return_counts=True)
@@ -58,10 +58,10 @@ class Blocks:
         self.group_sizes = np.bincount(self.group)[:, None]
 
 
-class People:
+class Respondents:
     """Some ``rows`` of the data, sorted by block. Each method works on one chain."""
 
-    def __init__(self, model: Model, blocks: Blocks, chosen: Booleans) -> None:
+    def __init__(self, model: NormalModel, blocks: Blocks, chosen: Booleans) -> None:
         rows = np.flatnonzero(chosen)
         self.rows = rows[np.argsort(blocks.block[rows], kind="stable")]
         self._block, self._survey = blocks.block[self.rows], model.survey[self.rows]
@@ -126,7 +126,7 @@ class People:
         return np.hstack([self._x_sums, self._by_group @ y]), np.block([[xx, xy], [xy.mT, yy]])
 
 
-def _items_to_carry(model: Model) -> Booleans:
+def _items_to_carry(model: NormalModel) -> Booleans:
     """Give each person the items that their survey has answers to, or fewer if many lack some."""
     answered = ~np.isnan(model.y)
     people, items = answered.shape

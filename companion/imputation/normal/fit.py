@@ -10,8 +10,8 @@ from companion._core.arrays import Booleans, Floats, Integers
 from companion._core.chains import Draws, Standard, run_chains
 from companion._core.regressors import collinear
 from companion.imputation.items import Item, count_together
-from companion.imputation.normal.model import Model, Parameters, Prior
-from companion.imputation.normal.sampler import Sampler
+from companion.imputation.normal.model import NormalModel, Parameters, Prior
+from companion.imputation.normal.sampler import NormalSampler
 from companion.imputation.study import Fit, Study
 
 _CHAINS = 4
@@ -36,7 +36,7 @@ def fit_normal(study: Study, m: int, rng: np.random.Generator) -> Fit:
     centres, units = np.transpose([_centre_and_unit(item, study.survey) for item in items])
     y = (np.column_stack([item.answers for item in items]) - centres) / units
     applies = np.column_stack([item.answered | item.wanted for item in items])
-    model = Model(
+    model = NormalModel(
         y=y,
         applies=applies,
         parents=_parents(y, applies),
@@ -54,7 +54,7 @@ def fit_normal(study: Study, m: int, rng: np.random.Generator) -> Fit:
         }
         return watched | ({"Sigma": draws["sigma"]} if surveys > 1 else {})
 
-    sampler = Sampler(model, Parameters.dispersed(model, _CHAINS, rng), rng)
+    sampler = NormalSampler(model, Parameters.dispersed(model, _CHAINS, rng), rng)
     run = run_chains(
         sampler,
         warmup=steps // 5,

@@ -43,7 +43,7 @@ class Prior:
 
 
 @dataclass(frozen=True)
-class Model:
+class NormalModel:
     """The data and the prior.
 
     ``y`` has a row for each person and a column for each item, with NaN for a blank. ``applies``
@@ -101,7 +101,7 @@ class Parameters:
     slope_precisions: Floats
 
     @classmethod
-    def dispersed(cls, model: Model, chains: int, rng: np.random.Generator) -> "Parameters":
+    def dispersed(cls, model: NormalModel, chains: int, rng: np.random.Generator) -> "Parameters":
         """Start the chains further apart than the posterior would, so that R-hat can judge them."""
         counts = np.maximum(model.by_survey @ np.isfinite(model.y), 1)
         (surveys, items), terms = counts.shape, model.x.shape[1]

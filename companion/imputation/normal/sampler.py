@@ -17,22 +17,25 @@ from companion._core.arrays import (
     sd_log_likelihood,
 )
 from companion._core.chains import Draws
-from companion.imputation.normal.blocks import Blocks, Conditionals, People
-from companion.imputation.normal.model import Model, Parameters
+from companion.imputation.normal.blocks import Blocks, Conditionals, Respondents
+from companion.imputation.normal.model import NormalModel, Parameters
 
 _OVER_RELAXATION = -0.4  # alpha in (3.7)
 _GRID_POINTS = 32
 
 
-class Sampler:
+class NormalSampler:
     """Draws the holes; Psi and gamma; sigma; and beta and mu, in that order."""
 
-    def __init__(self, model: Model, start: Parameters, rng: np.random.Generator) -> None:
+    def __init__(self, model: NormalModel, start: Parameters, rng: np.random.Generator) -> None:
         self.model, self.state, self.rng, self._steps = model, start, rng, 0
         self.blocks = blocks = Blocks(model)
         self._conditionals = Conditionals.of(start.root, blocks.carried)
         has_holes = blocks.holes.sum(axis=1) > 0
-        self._moving, fixed = People(model, blocks, has_holes), People(model, blocks, ~has_holes)
+        self._moving, fixed = (
+            Respondents(model, blocks, has_holes),
+            Respondents(model, blocks, ~has_holes),
+        )
         self._fixed_sums, self._fixed_products = fixed.tally(fixed.y)
         self._by_block = indicators(blocks.group_block, len(blocks.sizes)).T
         self._by_survey = indicators(blocks.group_survey, len(model.covariates)).T
@@ -78,7 +81,7 @@ class Sampler:
 
     def completions(self, count: int, spacing: int) -> Iterator[Floats]:
         """Yield ``y`` with every blank filled, from each chain every ``spacing`` steps."""
-        everyone = People(self.model, self.blocks, np.ones(len(self.model.y), bool))
+        everyone = Respondents(self.model, self.blocks, np.ones(len(self.model.y), bool))
         places, state = np.argsort(everyone.rows), self.state
         for number in range(count):
             chain = number % len(state.mu)
