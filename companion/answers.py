@@ -76,9 +76,9 @@ def check(
     """
     caller = sys._getframe(1)
     names = {**caller.f_globals, **caller.f_locals}
-    grid = _Grid.of(answer, within)
+    ruler = _Ruler.of(answer, within)
     if key is None:
-        print(f"Key: {grid.seal(_evaluate(answer, names))}")
+        print(f"Key: {ruler.seal(_evaluate(answer, names))}")
         return
     try:
         entries = _evaluate(answer, names)
@@ -87,15 +87,15 @@ def check(
     except Exception as error:  # A student's function may raise anything.
         print(f"Cannot check {answer}. {type(error).__name__}: {error}", file=sys.stderr)
     else:
-        if grid.fits(entries, key.split()):
+        if ruler.fits(entries, key.split()):
             print(f"Correct: {answer}")
         else:
-            advice = _slip(entries, key.split(), grid) or hint
+            advice = _slip(entries, key.split(), ruler) or hint
             print(f"Not right yet: {answer}. {advice}".strip(), file=sys.stderr)
 
 
 @dataclass(frozen=True)
-class _Grid:
+class _Ruler:
     """The steps to which an answer is rounded before it is hashed."""
 
     salt: str
@@ -103,7 +103,7 @@ class _Grid:
     logarithmic: bool = False
 
     @classmethod
-    def of(cls, salt: str, within: float | str | None) -> "_Grid":
+    def of(cls, salt: str, within: float | str | None) -> "_Ruler":
         if within is None:
             return cls(salt, _ROUNDING_ERROR)
         if not isinstance(within, str) and 0 < within < math.inf:
@@ -177,13 +177,13 @@ def _read(text: str) -> _Entry:
         return _TRUTH_VALUES.get(words, words)
 
 
-def _slip(entries: list[_Entry], key: list[str], grid: _Grid) -> str | None:
+def _slip(entries: list[_Entry], key: list[str], ruler: _Ruler) -> str | None:
     """Name the common slip, if there is one, that would turn the right answer into this one."""
     if len(entries) != len(key):
         return f"It should have {len(key)} value{'s' * (len(key) > 1)}, and has {len(entries)}."
-    if all(any(grid.fits_at(place, entry, key) for entry in entries) for place in range(len(key))):
+    if all(any(ruler.fits_at(place, entry, key) for entry in entries) for place in range(len(key))):
         return "Look at the order of the values."
     for advice, mend in _SLIPS.items():
-        if grid.fits([mend(x) if isinstance(x, float) else x for x in entries], key):
+        if ruler.fits([mend(x) if isinstance(x, float) else x for x in entries], key):
             return advice
     return None
