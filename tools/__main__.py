@@ -28,7 +28,11 @@ def test() -> None:
     """Run every check. Each chapter runs twice: for the site, and on other seeds."""
     _run("ruff", "check")
     _run("ruff", "format", "--check")
-    _run("mypy")
+    # Later Pythons get a later NumPy, whose type stubs disagree with these on correct code.
+    if sys.version_info[:2] == (3, 11):
+        _run("mypy")
+    else:
+        print("Types are checked on Python 3.11 only.", flush=True)
     book()
     classroom()
     _try_exercises(_notebooks(), shifts=range(1, 2))
