@@ -20,6 +20,7 @@ parts:
       - file: book/11_from_draws_to_weights.ipynb
       - file: book/12_three_tiers.ipynb
       - file: book/13_does_it_cover.ipynb
+      - file: book/14_beyond_the_paper.ipynb
   - caption: IV. Your own survey
     chapters:
       - file: book/15_raw_file_to_table.ipynb
