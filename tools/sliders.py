@@ -77,34 +77,35 @@ def _multiplier(odds: float) -> str:
 
 
 def shrinkage() -> Slider:
-    census = cp.datasets.simulate_census()
-    strata = census.groupby("stratum")
-    covariates = strata[["past_employment", "claimant_rate"]].first()
-    truth = strata["employed"].mean()
+    units = cp.datasets.tax_units().assign(earner=lambda units: units["wages"] > 0)
+    facts = units.assign(joint=units["filing_status"] == "joint", old=units["age"] >= 65)
+    states = facts.groupby("state", observed=True)[["earner", "joint", "old"]].mean()
+    truth, covariates = states["earner"], states[["joint", "old"]]
     ends = [truth.min(), truth.max()]
     rng = np.random.default_rng(1)
     positions = []
-    for size in 10, 20, 40, 80, 160, 320, 640:
-        sample = cp.draw_sample(census, strata="stratum", size=size, rng=rng)
-        design = cp.Design(sample, weights="weight", strata="stratum", population="population")
-        fit = cp.fit_areas(design, ["employed"], domain="state", covariates=covariates, rng=rng)
-        areas = fit.area_summary().loc["employed"].loc[truth.index]
+    for size in 15, 30, 60, 120, 250, 500, 1000:
+        sample = cp.draw_sample(units, strata="state", size=size, rng=rng)
+        design = cp.Design(sample, weights="weight", strata="state", population="population")
+        fit = cp.fit_areas(design, ["earner"], domain="state", covariates=covariates, rng=rng)
+        areas = fit.area_summary().loc["earner"].loc[truth.index]
         direct, model = (np.sqrt(((areas[c] - truth) ** 2).mean()) for c in ("direct", "estimate"))
+        names = {"text": list(truth.index), "hoverinfo": "text+y"}
         traces = [
             _line(ends, ends, "No error", color=TRUTH, dash="dash"),
-            _dots(truth, areas["direct"], "Direct", OBSERVED, symbol="circle-open"),
-            _dots(truth, areas["estimate"], "Model", IMPUTED),
+            _dots(truth, areas["direct"], "Direct", OBSERVED, symbol="circle-open", **names),
+            _dots(truth, areas["estimate"], "Model", IMPUTED, **names),
         ]
         headline = f"RMSE in points: direct {100 * direct:.1f}, model {100 * model:.1f}"
-        positions.append(Position(str(size), headline, traces))
+        positions.append(Position(f"{size:,}", headline, traces))
     return Slider(
-        "Each dot is a stratum of the simulated census. Enlarge the sample, and watch the model’s "
-        "estimates and the direct ones come together.",
-        "People sampled in each stratum: ",
+        "Each state has a ring and a dot. Enlarge the sample, and watch the model’s estimates and "
+        "the direct ones come together.",
+        "Tax units sampled in each state: ",
         positions,
         start=1,
-        xaxis={"title": "True share employed", "tickformat": ".0%"},
-        yaxis={"title": "Estimated share", "tickformat": ".0%", "range": [0.05, 1.03]},
+        xaxis={"title": "True share with wages", "tickformat": ".0%"},
+        yaxis={"title": "Estimated share", "tickformat": ".0%", "range": [0.38, 1.02]},
     )
 
 
@@ -113,8 +114,8 @@ def coverage() -> Slider:
     tiers = {"3-NCV": OTHERS[0], "2": OBSERVED, "1-E": IMPUTED}
     ends = [cells["expected_n"].min(), cells["expected_n"].max()]
     positions = []
-    for interval, label in {"phie": "PHIE", "cbi": "CBI", "residual": "Residual"}.items():
-        shown = cells[cells["interval"] == interval]
+    for label in "PHIE", "CBI":
+        shown = cells[cells["interval"] == label.lower()]
         traces = [_line(ends, [0.95, 0.95], "Nominal", color=TRUTH, dash="dash")]
         for (tier, color), symbol in zip(tiers.items(), ["x", "circle", "diamond"], strict=True):
             rows = shown[shown["tier"] == tier]
@@ -123,7 +124,7 @@ def coverage() -> Slider:
             traces.append(_dots(x, y, f"Tier {tier}", color, size=5, symbol=symbol, **names))
         positions.append(Position(label, f"Mean coverage {shown['coverage'].mean():.1%}", traces))
     return Slider(
-        "Each mark is a cell of the ACS study. Move from the PHIE interval to its two corrections, "
+        "Each mark is a cell of the ACS study. Move from the PHIE interval to the paper’s CBI, "
         "and point at a mark to see which cell it is.",
         "Interval: ",
         positions,
@@ -141,6 +142,7 @@ def as_html(name: str) -> str:
     slider = _SLIDERS[name]()
     layout = go.Layout(
         template="simple_white",
+        dragmode=False,  # or a finger on the chart could not scroll the page
         legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"},
         margin={"l": 50, "r": 10, "t": 30, "b": 45},
         xaxis={**slider.xaxis, "fixedrange": True},
