@@ -26,21 +26,29 @@ sphinx:
     extensions:
       - jupyter_book
       - myst_nb
+      - numpydoc
       - sphinx-mathjax-offline
       - sphinx_book_theme
       - sphinx_comments
       - sphinx_copybutton
       - sphinx_external_toc
       - tools.extension
+      - tools.reference
     language: en_GB
     numfig: false
     myst_heading_anchors: 3
     default_role: literal
+    autodoc_typehints: none
+    # tools/reference.py writes the pages, since the table of contents is not to list them.
+    autosummary_generate: false
+    numpydoc_class_members_toctree: false
+    toc_object_entries: false
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code
     html_static_path: [book/_static]
     html_css_files: [book.css]
-    html_js_files: [terms.js, book.js]
+    html_js_files: [book.js]
+    html_additional_pages: { search: search.html }
     # The book has its own index, and each chapter offers its own notebooks.
     html_use_index: false
     html_copy_source: false

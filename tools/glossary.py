@@ -10,6 +10,7 @@ SOURCE = ROOT / "book" / "glossary.md"
 
 _ENTRY = re.compile(r"^\*\*([^*]+?)\.?\*\*(?: \(([^)]+)\))?(.*?)(?=\n\n|\Z)", re.M | re.S)
 _CHAPTER_LINK = re.compile(r"\[Chapter (\d+)\]\([^)]*\)\.?\s*$")
+_EVERYDAY = re.compile(r"<!-- Everyday words[^:]*:(.*?)-->", re.S)
 _WORD = re.compile(r"\w+(?:['’]\w+)?")
 _BETWEEN_WORDS = re.compile(r"['’]?[\s\-–]+")
 
@@ -28,7 +29,9 @@ class Glossary:
         self._by_words = {
             _stems(spelling): term for term in self.terms for spelling in (term.name, *term.aliases)
         }
-        self._openings = {words[:n] for words in self._by_words for n in range(1, len(words) + 1)}
+        everyday = {_stems(words) for words in ";".join(_EVERYDAY.findall(text)).split(";")}
+        self._technical = self._by_words.keys() - everyday
+        self._openings = {words[:n] for words in self._technical for n in range(1, len(words) + 1)}
 
     @classmethod
     def read(cls) -> "Glossary":
@@ -39,7 +42,10 @@ class Glossary:
         return self._by_words.get(_stems(text))
 
     def mentions(self, text: str) -> Iterator[tuple[int, int, Term]]:
-        """Give the start, end and term of each mention, preferring the longest term."""
+        """Give the start, end and term of each mention, preferring the longest term.
+
+        An everyday word is no mention, since only a reader can tell its sense.
+        """
         words = list(_WORD.finditer(text))
         reached = 0
         for first, word in enumerate(words):
@@ -52,7 +58,7 @@ class Glossary:
                 gap = text[words[last - 1].end() : words[last].start()] if last > first else " "
                 if phrase not in self._openings or not _BETWEEN_WORDS.fullmatch(gap):
                     break
-                if phrase in self._by_words:
+                if phrase in self._technical:
                     longest = word.start(), words[last].end(), self._by_words[phrase]
             if longest:
                 reached = longest[1]

@@ -42,13 +42,15 @@ class Entry:
     def summary(self) -> str:
         return " ".join(self.doc["Summary"])
 
-    @cached_property
-    def parameters(self) -> dict[str, inspect.Parameter]:
-        """What a caller passes. A class that documents no parameters is only ever returned."""
-        if self.kind == "class" and not self.doc["Parameters"]:
-            return {}
-        given = inspect.signature(self.value).parameters
-        return {name: parameter for name, parameter in given.items() if name != "self"}
+    @property
+    def is_only_returned(self) -> bool:
+        """Say whether it is a class that users do not make, and so documents no parameters."""
+        return self.kind == "class" and not self.doc["Parameters"]
+
+    @property
+    def parameters(self) -> list[str]:
+        given = [] if self.is_only_returned else inspect.signature(self.value).parameters
+        return [name for name in given if name != "self"]
 
     def members(self) -> Iterator[tuple[str, Any]]:
         """Give a class's public methods and properties, inherited ones included."""
@@ -95,13 +97,19 @@ def find(spelling: str, within: str = "") -> Entry | None:
     return next(filter(None, map(spellings.get, nearest_first)), None)
 
 
+def has_no_namesake(entry: Entry) -> bool:
+    alike = [other for other in entries().values() if other.short_name == entry.short_name]
+    return len(alike) == 1 and not hasattr(pd.DataFrame, entry.short_name)
+
+
 @cache
 def _spellings() -> dict[str, Entry]:
     by_value = {entry.value: entry for entry in entries().values()}
     spellings = {}
     for entry in entries().values():
-        alike = [other for other in entries().values() if other.short_name == entry.short_name]
-        if len(alike) == 1 and not hasattr(pd.DataFrame, entry.short_name):
+        # Without its class, a method such as `test` or `total` could be anyone's word.
+        is_plain_word = entry.kind == "method" and "_" not in entry.short_name
+        if has_no_namesake(entry) and not is_plain_word:
             spellings[entry.short_name] = entry
         for name, member in entry.members():
             spellings[f"{entry.name}.{name}"] = by_value.get(member, entry)

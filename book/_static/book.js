@@ -18,17 +18,60 @@ function enlargeFigures() {
   }
 }
 
-/** Say so above a table or an equation that is wider than the page, and let the keyboard scroll it. */
-function markWideTables() {
-  const watcher = new ResizeObserver((changes) => {
-    for (const {target: box} of changes) {
-      const scrolls = box.scrollWidth > box.clientWidth + 1;
-      box.classList.toggle("scrolls", scrolls);
-      box.tabIndex = scrolls ? 0 : -1;
+/** Give book.css what it needs to stack a table of results: its grid, and each row's labels. */
+function describeResults(table) {
+  const first = table.tBodies[0].rows[0];
+  const levels = first.querySelectorAll("th").length;
+  const joined = (labels) => labels.map((label) => label.textContent).filter(Boolean).join(" · ");
+  table.style.setProperty("--columns", first.cells.length - levels);
+  for (const row of table.tHead.rows) {
+    let column = 0;
+    for (const heading of row.cells) {
+      heading.classList.toggle("stub", column < levels);
+      heading.style.setProperty("--span", heading.colSpan);
+      column += heading.colSpan;
+      heading.innerHTML = heading.innerHTML.replaceAll("_", "_<wbr>");
     }
-  });
+    row.dataset.labels = joined([...row.querySelectorAll(".stub")]);
+  }
+  let labels = [];
+  for (const row of table.tBodies[0].rows) {
+    // An outer label is written only in the first of its rows.
+    const own = row.querySelectorAll("th");
+    labels = [...labels.slice(0, levels - own.length), ...own];
+    row.dataset.labels = joined(labels);
+  }
+}
+
+/** Stacked, a table of words has a line for each cell, which must then name its column. */
+function describeWords(table) {
+  for (const cell of table.querySelectorAll("td")) {
+    cell.dataset.heading = table.tHead.rows[0].cells[cell.cellIndex].textContent;
+  }
+}
+
+/**
+ * Fit each table to the page, by stacking it if wrapping its headings is not enough.
+ * Whatever is still too wide, an equation too, says so and lets the keyboard scroll it.
+ */
+function fitTables() {
+  document.querySelectorAll("table.dataframe:has(thead):has(td)").forEach(describeResults);
+  document.querySelectorAll("table.table:has(thead)").forEach(describeWords);
+  const overflows = (box) => box.scrollWidth > box.clientWidth + 1;
+  const fit = (box) => {
+    box.classList.remove("stacked", "scrolls");
+    box.classList.toggle("stacked", overflows(box));
+    box.classList.toggle("scrolls", overflows(box));
+    box.tabIndex = overflows(box) ? 0 : -1;
+  };
+  // Fitting changes a box's height, which an observer may not do while it reports.
+  const watcher = new ResizeObserver((changes) =>
+    requestAnimationFrame(() => changes.forEach(({target}) => fit(target))));
   const boxes = ".output.text_html:has(table), .pst-scrollable-table-container, div.math";
-  document.querySelectorAll(boxes).forEach((box) => watcher.observe(box));
+  for (const box of document.querySelectorAll(boxes)) {
+    fit(box);
+    watcher.observe(box);
+  }
 }
 
 /** Draw each slider's figure, and again whenever its control moves. */
@@ -45,32 +88,14 @@ function connectSliders() {
       Plotly.react(slider.querySelector(".plot"), traces, layout, options);
     };
     control.addEventListener("input", draw);
+    // After Back, a browser restores the control's position late, and with no input event.
+    addEventListener("pageshow", () => setTimeout(draw));
     draw();
   }
 }
 
-/** Rank a term's definition first and headings that hold the query next, with either apostrophe. */
-function improveSearch() {
-  const stemmer = new Stemmer();
-  const stems = (text) =>
-    splitQuery(text.toLowerCase().replace(/['’]/g, "")).map((word) => stemmer.stemWord(word));
-  const search = Search._performSearch;
-  Search._performSearch = (query, ...terms) => {
-    const asked = stems(query).join(" ");
-    const definitions = TERMS
-      .filter((term) => term.spellings.some((spelling) => stems(spelling).join(" ") === asked))
-      .map((term) => [term.page, term.title, `#${term.anchor}`, term.definition, 100, ""]);
-    const isHeaded = ([, title]) => ` ${stems(title).join(" ")} `.includes(` ${asked} `);
-    const results = search(query.replaceAll("'", "’"), ...terms);
-    // Sphinx shows the last result first.
-    return [...results.sort((a, b) => isHeaded(a) - isHeaded(b)), ...definitions];
-  };
-}
-
-// This script loads before Sphinx's search, so its listener runs before a search starts.
 document.addEventListener("DOMContentLoaded", () => {
-  improveSearch();
   enlargeFigures();
-  markWideTables();
+  fitTables();
   connectSliders();
 });

@@ -23,5 +23,4 @@ def tab(browser):
     tab.on("pageerror", lambda error: faults.append(error.message))
     yield tab
     tab.close()
-    # A page opened from disk may not fetch another, which costs a search only its excerpts.
-    assert [fault for fault in faults if fault != "Failed to fetch"] == []
+    assert faults == []

@@ -13,6 +13,9 @@ from tools.pages import Page, book_pages
 
 GLOSSARY = Glossary("""# Glossary
 
+<!-- Everyday words, never linked: bias;
+model -->
+
 **Missing at random** (MAR). One.
 
 **Missing not at random** (MNAR; nonignorable). Two.
@@ -50,6 +53,7 @@ def page(text):
         ("Inclusion probabilities", {"Inclusion probabilities": "Inclusion probability"}),
         ("by Rubin’s rules", {"Rubin’s rules": "Rubin's rules"}),
         ("It is missing. At random, remodel it.", {}),
+        ("Fashion models", {}),
     ],
 )
 def test_a_term_is_found_however_it_is_written(text, found):

@@ -9,19 +9,34 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.typing import ArrayLike
+from numpydoc.validate import validate
 
 import companion as cp
 from tools import public_names, reference, type_names
 from tools.public_names import Entry
 
 ENTRIES = public_names.entries()
+LIBRARIES = {"numpy", "pandas", "scipy", "joblib", "formulaic", "matplotlib"}
 Where = "str | pd.Series"
 
 
 @pytest.mark.parametrize("name", ENTRIES)
-def test_a_page_has_types_returns_and_an_example(name):
-    faults = "; ".join(reference.faults(ENTRIES[name]))
-    assert not faults, f"{name}: {faults}"
+def test_a_page_has_its_parameters_returns_and_an_example(name):
+    # numpydoc's codes for parameters missing or unknown, Returns missing or bare, and no example.
+    checks = {"PR01", "PR02", "PR07", "RT01", "RT03", "EX01"}
+    if ENTRIES[name].is_only_returned:
+        checks.remove("PR01")
+    assert [error for error in validate(f"companion.{name}")["errors"] if error[0] in checks] == []
+
+
+@pytest.mark.parametrize("name", ENTRIES)
+def test_a_page_gives_every_type_and_sends_readers_to_pages_that_exist(name):
+    doc = reference.typed(ENTRIES[name])
+    typed = [*doc["Parameters"], *doc["Returns"], *doc["Attributes"]]
+    assert [item.name for item in typed if not item.type] == []
+    others = [other for names, _ in doc["See Also"] for other, _ in names]
+    ours = [other for other in others if other.split(".")[0] not in LIBRARIES]
+    assert [other for other in ours if not public_names.find(other, name)] == []
 
 
 def test_every_public_function_class_and_method_has_a_page():
@@ -45,35 +60,39 @@ def test_a_class_of_ours_that_a_call_returns_is_public(name):
 
 
 def test_publish_has_a_table_of_its_flags():
-    assert re.search(r"^=+( +=+)+$", reference.page(ENTRIES["publish"], []), re.MULTILINE)
+    assert re.search(r"^=+( +=+)+$", inspect.getdoc(cp.publish), re.MULTILINE)
 
 
-def weigh(low: float, high: float, names: str | None, *, by=None) -> pd.Series:
+def weigh(low: float, high: float, names: str | None) -> pd.Series:
     """Weigh things.
 
     Parameters
     ----------
     low, high, names
         What they share.
-    size
-        It has gone.
     """
 
 
-def test_an_incomplete_docstring_is_found():
-    assert list(reference.faults(Entry("weigh", weigh))) == [
-        "Parameters lacks by",
-        "it takes no size",
-        "no type is given for by",
-        "it needs Returns, with a description",
-        "it needs an example",
+def test_parameters_that_share_a_line_keep_their_own_types():
+    assert reference.typed(Entry("weigh", weigh))["Parameters"] == [
+        ("low, high", "float", []),
+        ("names", "str or None", ["What they share."]),
     ]
 
 
-def test_parameters_that_share_a_line_keep_their_own_types():
-    page = reference.page(Entry("weigh", weigh), [])
-    assert "**low**, **high** : float\n" in page
-    assert "**names** : str or None\n   What they share." in page
+@pytest.mark.parametrize(
+    ("spelling", "within", "meant"),
+    [
+        ("test", "publish", None),
+        ("test", "Pooled", "Pooled.test"),
+        ("total", "Design.mean", "Design.total"),
+        ("CalibratedDesign.mean", "", "Design.mean"),
+        ("hide_and_predict", "", "Imputations.hide_and_predict"),
+        ("pool()", "", None),
+    ],
+)
+def test_a_plain_word_names_a_method_only_beside_its_class(spelling, within, meant):
+    assert public_names.find(spelling, within) == ENTRIES.get(meant)
 
 
 @pytest.mark.parametrize(

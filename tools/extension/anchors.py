@@ -5,7 +5,7 @@ import re
 from docutils import nodes
 
 from tools.citations import Work
-from tools.extension.book import GLOSSARY, REFERENCES, Book, heading_of, label
+from tools.extension.book import GLOSSARY, REFERENCES, Book, heading_of, in_solution, label, plain
 from tools.numbering import TAG
 
 _OPENING = re.compile(r"(Figure|Exercise) (\d+\.\d+)")
@@ -18,7 +18,7 @@ def mark(book: Book, doctree: nodes.document) -> None:
         _definitions(book, doctree)
     elif book.current == GLOSSARY:
         for term, entry in zip(book.glossary.terms, glossary_entries(doctree), strict=True):
-            entry.insert(0, book.mark(label("term", term.name), _plain(entry)))
+            entry.insert(0, book.mark(label("term", term.name), plain(entry)))
     elif book.current == REFERENCES:
         for item in doctree.findall(nodes.list_item):
             if work := Work.of(item.astext()):
@@ -32,15 +32,6 @@ def glossary_entries(doctree: nodes.document) -> list[nodes.paragraph]:
 
 def _has_text(node: nodes.Node) -> bool:
     return bool(node.astext())
-
-
-def _plain(entry: nodes.paragraph) -> str:
-    """Give an entry's words for a tooltip, which cannot typeset maths."""
-    copy = entry.deepcopy()
-    for maths in list(copy.findall(nodes.math)):
-        if "\\" in maths.astext():
-            maths.replace_self(nodes.Text("…"))
-    return copy.astext()
 
 
 def _equations(book: Book, doctree: nodes.document) -> None:
@@ -72,6 +63,6 @@ def _definitions(book: Book, doctree: nodes.document) -> None:
         term = book.glossary.spelt(italics.astext())
         if term and term.chapter in (None, book.chapter(book.current)):
             name = label("definition", term.name)
-            if name not in book.places:
+            if name not in book.places and not in_solution(italics):
                 heading = heading_of(italics)
                 italics.parent.insert(italics.parent.index(italics), book.mark(name, heading))

@@ -3,8 +3,10 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import takewhile
 
 from docutils import nodes
+from docutils.utils.math.tex2unichar import mathalpha
 from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.util.nodes import make_refnode, traverse_parent
@@ -14,6 +16,10 @@ from tools.glossary import Glossary
 from tools.pages import book_pages
 
 GLOSSARY, REFERENCES, INDEX = "book/glossary", "book/references", "book/subject_index"
+# A solution starts as `editions.web` or `editions.printed` writes it.
+_SOLUTION_OR_EXERCISE = re.compile(
+    r'(?P<solution><details class="solution"|Solution\.$)|Exercise \d+\.\d+ \('
+)
 
 
 @dataclass(frozen=True)
@@ -78,14 +84,29 @@ def label(kind: str, name: object) -> str:
     return nodes.make_id(re.sub("['’]", "", f"{kind}-{name}"))
 
 
-def section_of(node: nodes.Node) -> nodes.section:
-    """Give the section under a second-level heading that holds a node, or else the whole page."""
-    return _sections(node)[-2:][0]
-
-
 def heading_of(node: nodes.Node) -> str:
-    return _sections(node)[0][0].astext()
+    return sections(node)[0][0].astext()
 
 
-def _sections(node: nodes.Node) -> list[nodes.section]:
+def sections(node: nodes.Node) -> list[nodes.section]:
+    """Give the sections that hold a node, the innermost first."""
     return list(traverse_parent(node, nodes.section))
+
+
+def in_solution(node: nodes.Node) -> bool:
+    """Say whether a node lies between a solution's start and the next exercise or heading."""
+    *_, block = takewhile(lambda part: not isinstance(part, nodes.section), traverse_parent(node))
+    for earlier in reversed(block.parent[: block.parent.index(block) + 1]):
+        if opening := _SOLUTION_OR_EXERCISE.match(earlier.astext()):
+            return bool(opening["solution"])
+    return False
+
+
+def plain(node: nodes.Node) -> str:
+    """Give a text for a tooltip or a search result, which keep a symbol and omit a formula."""
+    if isinstance(node, nodes.raw):
+        return ""
+    if isinstance(node, nodes.math):
+        text = re.sub(r"\\([A-Za-z]+)", lambda tex: mathalpha.get(tex[1], tex[0]), node.astext())
+        return "…" if re.search(r"[\\{^_]", text) else text
+    return "".join(map(plain, node.children)) if node.children else node.astext()

@@ -10,14 +10,12 @@ from sphinx import addnodes
 
 from tools import numbering, public_names, reference
 from tools.extension.book import (
-    GLOSSARY,
     INDEX,
-    REFERENCES,
     Book,
     Place,
     heading_of,
+    in_solution,
     label,
-    section_of,
 )
 
 Found = Iterator[tuple[int, int, list[nodes.Node]]]
@@ -46,8 +44,8 @@ def make(book: Book, doctree: nodes.document) -> None:
         return
     _replace(doctree, partial(_numbers, book))
     _replace(doctree, partial(_citations, book))
-    if book.current in book.pages and book.current not in (GLOSSARY, REFERENCES):
-        _replace(doctree, partial(_terms, book, _defined_in_sections(doctree)))
+    if book.current in book.pages and book.pages[book.current].is_notebook:
+        _replace(doctree, partial(_terms, book, _defined_in(doctree)))
 
 
 def _replace(doctree: nodes.document, find: Callable[[str, nodes.Element], Found]) -> None:
@@ -64,11 +62,17 @@ def _replace(doctree: nodes.document, find: Callable[[str, nodes.Element], Found
                 continue
             for child in run:
                 children.append(child)
-                if not isinstance(child, _NOT_PROSE):
+                if not isinstance(child, _NOT_PROSE) and not _is_work(child):
                     visit(child)
         parent[:] = children
 
     visit(doctree)
+
+
+def _is_work(node: nodes.Element) -> bool:
+    """Say whether a paragraph is an entry of the references, whose chapters are not ours."""
+    anchor = node.next_node()
+    return isinstance(anchor, nodes.target) and anchor["ids"][0].startswith("work-")
 
 
 def _numbers(book: Book, text: str, parent: nodes.Element) -> Found:
@@ -83,28 +87,26 @@ def _numbers(book: Book, text: str, parent: nodes.Element) -> Found:
 
 
 def _citations(book: Book, text: str, parent: nodes.Element) -> Found:
-    if book.current == REFERENCES and isinstance(parent.parent, nodes.list_item):
-        return
     for start, end, work in book.bibliography.citations(text):
         named = [name for name in work.surnames if name.split()[-1] in text[start:end]]
         anchors = [a for name in named for a in _note(book, label("author", name), parent)]
         yield start, end, [*anchors, book.link(label("work", work), text[start:end])]
 
 
-def _terms(book: Book, seen: set[tuple[int, str]], text: str, parent: nodes.Element) -> Found:
-    """Link a term to the glossary once in a section, unless that section defines it."""
+def _terms(book: Book, seen: set[str], text: str, parent: nodes.Element) -> Found:
+    """Link a term to the glossary once on a page, unless that page defines it."""
     for start, end, term in book.glossary.mentions(text):
         name, words = label("term", term.name), text[start:end]
-        key = id(section_of(parent)), name
-        if key not in seen:
-            seen.add(key)
-            shown = book.link(name, words) if book.is_web else nodes.Text(words)
-            yield start, end, [*_note(book, name, parent), shown]
+        is_linked = book.is_web and name not in seen and not in_solution(parent)
+        if is_linked:
+            seen.add(name)
+        shown = book.link(name, words) if is_linked else nodes.Text(words)
+        yield start, end, [*_note(book, name, parent), shown]
 
 
-def _defined_in_sections(doctree: nodes.document) -> set[tuple[int, str]]:
+def _defined_in(doctree: nodes.document) -> set[str]:
     return {
-        (id(section_of(anchor)), name.replace("definition", "term", 1))
+        name.replace("definition", "term", 1)
         for anchor in doctree.findall(nodes.target)
         for name in anchor["ids"]
         if name.startswith("definition-")
@@ -115,7 +117,8 @@ def _note(book: Book, name: str, parent: nodes.Element) -> list[nodes.Node]:
     """Keep a chapter's first mention of a term or an author for the index, and give its anchor."""
     if not book.chapter(book.current) or book.current in book.mentions[name]:
         return []
-    if isinstance(parent, nodes.caption):  # LaTeX cannot label a word of a caption
+    # LaTeX cannot label a word of a caption, and an index must not give an answer away.
+    if isinstance(parent, nodes.caption) or in_solution(parent):
         return []
     mention = label(f"mention-{book.chapter(book.current)}", name)
     anchor = book.mark(mention, heading_of(parent))
@@ -132,9 +135,14 @@ def _link_names(book: Book, doctree: nodes.document) -> None:
     if within:
         its_own = set(public_names.entries()[within].parameters)
     for literal in list(doctree.findall(nodes.literal)):
-        entry = public_names.find(literal.astext(), within)
-        is_free = not isinstance(literal.parent, _NOT_PROSE) and literal.astext() not in its_own
+        # numpydoc's own links would miss a method whose page is that of its base class.
+        is_numpydocs = literal.parent.get("refdomain") == "py"
+        mention = literal.parent if is_numpydocs else literal
+        entry = public_names.find(mention.get("reftarget", literal.astext()), within)
+        is_free = is_numpydocs or not (
+            isinstance(literal.parent, _NOT_PROSE) or literal.astext() in its_own
+        )
         if entry and entry.name != within and is_free:
             name = f"name-{entry.name}"
             book.places[name] = Place(f"{reference.FOLDER}/{entry.name}", "", entry.summary)
-            literal.replace_self(book.link(name, literal.deepcopy()))
+            mention.replace_self(book.link(name, literal.deepcopy()))

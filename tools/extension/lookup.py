@@ -1,8 +1,6 @@
-"""Lead from the glossary, the index and the search box to the place that defines a term."""
+"""Lead from the glossary and the index to the place that defines a term."""
 
-import json
 from collections.abc import Iterator
-from html import escape
 from itertools import groupby
 
 from docutils import nodes
@@ -25,25 +23,6 @@ def complete(book: Book, doctree: nodes.document) -> None:
         subjects, authors = list(doctree.findall(nodes.section))[1:]
         subjects += _columns(dict(_subjects(book)))
         authors += _columns(dict(_authors(book)))
-
-
-def write_terms(book: Book) -> None:
-    """Write the list from which book.js puts a definition at the top of the search's results."""
-    if not book.is_web:
-        return
-    terms = [
-        {
-            "spellings": [term.name, *term.aliases],
-            "page": place.page,
-            "anchor": place.anchor,
-            "title": escape(f"{term.name}: {_section(book, place)}"),
-            "definition": escape(book.places[label("term", term.name)].tooltip.partition(". ")[2]),
-        }
-        for term in book.glossary.terms
-        if (place := _definition(book, term))
-    ]
-    script = book.app.outdir / "_static" / "terms.js"
-    script.write_text(f"const TERMS = {json.dumps(terms)};\n", encoding="utf-8")
 
 
 def _definition(book: Book, term: Term) -> Place | None:
