@@ -10,8 +10,11 @@ from collections.abc import Iterator
 from tools import citations
 from tools.citations import Bibliography
 from tools.glossary import Glossary
-from tools.pages import Page, book_pages
+from tools.pages import Page, book_pages, tags
 
+_MATHS_AND_TAGS = re.compile(
+    r'data-py="[^"]*"|\\\$|\\begin\{(\w+\*)\}.*?\\end\{\1\}|\$\$.*?\$\$|\$[^$]+\$', re.S
+)
 _ITALICS = re.compile(r"(?<!\*)\*([^*\s][^*]*)\*(?!\*)")
 
 
@@ -26,13 +29,18 @@ def in_citations(pages: list[Page], bibliography: Bibliography) -> Iterator[str]
 
 
 def in_glossary(pages: list[Page], glossary: Glossary) -> Iterator[str]:
-    defined = {
-        term
-        for page in pages
-        for _, text in page.prose()
-        for term in map(glossary.spelt, _ITALICS.findall(text))
-        if term and page.chapter and term.chapter in (None, page.chapter)
-    }
+    """Match the glossary's terms with the chapters' `*italics*`. Stress is written `_so_`."""
+    defined = set()
+    for page in filter(lambda page: page.chapter, pages):
+        for index, text in page.prose():
+            for words in _ITALICS.findall(_MATHS_AND_TAGS.sub(" ", text)):
+                term = glossary.spelt(words)
+                if term is None:
+                    yield page.fault(index, f"the glossary has no entry for *{words}*")
+                elif term.chapter in (None, page.chapter) and "solution" not in tags(
+                    page.cells[index]
+                ):
+                    defined.add(term)
     for term in glossary.terms:
         if term not in defined:
             yield f"*{term.name}* is not in italics in chapter {term.chapter or '1 or any other'}"

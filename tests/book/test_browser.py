@@ -248,14 +248,14 @@ def test_a_table_that_must_scroll_says_so_and_keeps_its_labels(tab):
     label = row.locator("th").text_content()
     assert label in row.evaluate("row => getComputedStyle(row, '::before').content")
 
-    def first_line():
-        row.scroll_into_view_if_needed()
-        corner = {"x": table.bounding_box()["x"], "y": row.bounding_box()["y"]}
-        return tab.screenshot(clip={**corner, "width": 100, "height": 18})
+    def end_of_label():
+        picture = np.array(Image.open(io.BytesIO(table.screenshot())).convert("L"))
+        top = round(row.bounding_box()["y"] - table.bounding_box()["y"])
+        return np.flatnonzero((picture[top + 4 : top + 18] < 100).any(axis=0)).max()
 
-    before = first_line()
-    assert table.evaluate("box => { box.scrollLeft = 999; return box.scrollLeft }") > 0
-    assert first_line() == before
+    before = end_of_label()
+    assert table.evaluate("box => { box.scrollLeft = 999; return box.scrollLeft }") > 5
+    assert end_of_label() == pytest.approx(before, abs=1)
     tab.set_viewport_size(DESKTOP)
     expect(tab.locator(".text_html:is(.scrolls, .stacked)")).to_have_count(0)
 

@@ -89,11 +89,17 @@ def test_loose_citations_and_terms_are_reported():
     assert "*Missing at random*" not in terms
 
 
+def test_italics_need_an_entry_but_stress_and_arithmetic_do_not():
+    chapter = page(r'A *sweep* _is_ $a * b *c$, <span data-py="2*x*y">4</span> and **bold**.')
+    [fault] = loose_ends.in_glossary([chapter], Glossary(""))
+    assert "no entry for *sweep*" in fault
+
+
 def test_every_citation_has_an_entry_and_every_entry_is_cited():
     assert list(loose_ends.in_citations(book_pages(), Bibliography.read())) == []
 
 
-def test_every_term_of_the_glossary_is_defined_in_a_chapter():
+def test_the_glossary_holds_the_terms_that_the_chapters_put_in_italics_and_no_other():
     assert list(loose_ends.in_glossary(book_pages(), Glossary.read())) == []
 
 
