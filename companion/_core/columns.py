@@ -30,7 +30,7 @@ class Columns:
     def __init__(
         self, frame: pd.DataFrame, labels: Mapping[str, pd.Categorical] | None = None
     ) -> None:
-        self.frame, self._given = frame, labels or {}
+        self.frame, self.given = frame, labels or {}
         self.as_numbers: dict[str, Floats] = {}
         self.as_labels: dict[str, pd.Categorical] = {}
         self._kept: dict[Hashable, Any] = {}
@@ -59,7 +59,7 @@ class Columns:
         return bool((self.labels(name).codes < 0).any())
 
     def _read_labels(self, name: str) -> pd.Categorical:
-        given = self._given.get(name)
+        given = self.given.get(name)
         return labels(self.frame[name], blanks=True) if given is None else given
 
 

@@ -15,9 +15,9 @@ from companion.areas.binomial import BinomialSampler
 from companion.areas.direct import Direct
 from companion.areas.layout import Layout, regressors
 from companion.areas.normal import NormalSampler
-from companion.areas.results import PEOPLE, AreaFit
-from companion.designs.design import Design
-from companion.designs.strata import by_label, fixed_sums
+from companion.areas.results import AreaFit
+from companion.designs.design import Design, fixed_sums
+from companion.designs.strata import PEOPLE, by_label
 
 _FEWEST_STEPS, _MOST_STEPS = 250, 8000
 _MOST_VARIABLES = 12

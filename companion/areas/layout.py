@@ -6,8 +6,8 @@ import pandas as pd
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers, batches, indicators, sum_by
 from companion._core.regressors import collinear, design_matrix
-from companion.designs.design import Design
-from companion.designs.strata import PerStratum, by_label, fixed_sums, for_each
+from companion.designs.design import Design, fixed_sums
+from companion.designs.strata import PerStratum, by_label, for_each
 
 _UNEQUAL_WEIGHTS = 1.2  # rounding sample sizes to whole people leaves smaller ratios than this
 

@@ -1,6 +1,6 @@
 """What the area models return."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 
 from companion._core import checks, fab, intervals, rubin
-from companion._core.arrays import Floats
+from companion._core.arrays import ROUNDING, Booleans, Floats
 from companion._core.chains import Convergence
 from companion._core.display import Displayed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-PEOPLE = "(people)"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -263,21 +261,9 @@ def pooled_summary(
     """
     sets = [fit._cells("rates" if rates else "totals")[0] for fit in fits]
     model = rubin.combine([x["estimate"] for x in sets], [x["variance"] for x in sets], np.inf)
-    direct = rubin.combine(
-        [x["direct"] for x in sets], [x["direct_error"] ** 2 for x in sets], sets[0]["df"].clip(1)
-    )
-    cells = sets[0].assign(
-        estimate=model.estimate,
-        variance=model.variance,
-        direct=direct.estimate,
-        direct_error=np.sqrt(direct.variance),
-        df=direct.df,
-    )
-    credible = intervals.symmetric(
-        model.estimate, model.variance**0.5, model.df, checks.level(level)
-    )
-    limits = _fab_limits(cells, level, interval)
-    table = _tabulate(cells, limits, np.array(credible)[:, np.isnan(limits[0])], level)
+    evidence = fab.pooled([_evidence(x, level) for x in sets], level)
+    credible = intervals.symmetric(model.estimate, model.variance**0.5, model.df, level)
+    table = _tabulate(sets[0], evidence, lambda rows: np.array(credible)[:, rows], level, interval)
     return table.assign(df=model.df, missing_information=model.missing_information)
 
 
@@ -290,32 +276,40 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _summarise(cells: pd.DataFrame, draws: Floats, level: float, interval: str) -> pd.DataFrame:
-    limits = _fab_limits(cells, checks.level(level), interval)
-    credible = intervals.from_draws(draws[:, np.isnan(limits[0])], level)
-    return _tabulate(cells, limits, np.array(credible), level)
+    def credible(rows: Booleans) -> Floats:
+        return np.array(intervals.from_draws(draws[:, rows], level))
+
+    return _tabulate(cells, _evidence(cells, level), credible, level, interval)
 
 
-def _fab_limits(cells: pd.DataFrame, level: float, interval: str) -> Floats:
-    """Give the FAB limits, which are NaN where the credible interval is to stay."""
+def _evidence(cells: pd.DataFrame, level: float) -> fab.Evidence:
+    """Carry the direct intervals, which were kept at 95%, to another level by Student's t."""
+    columns = ["estimate", "variance", "direct", "direct_error", "df", "n"]
+    estimate, variance, direct, error, df, n = cells[columns].to_numpy(float).T
+    errors = fab.errors_of(direct, cells[["direct_low", "direct_high"]].to_numpy().T, 0.95)
+    errors *= intervals.widening(df, checks.level(level)) / intervals.widening(df, 0.95)
+    errors[:, variance <= (ROUNDING * estimate) ** 2] = np.nan  # a place counted in full
+    return fab.Evidence(estimate, variance, direct, error**2, errors, n)
+
+
+def _tabulate(
+    cells: pd.DataFrame,
+    evidence: fab.Evidence,
+    credible: Callable[[Booleans], Floats],
+    level: float,
+    interval: str,
+) -> pd.DataFrame:
+    """Lay out a summary. ``credible`` gives the limits of the rows that get none from FAB."""
     checks.one_of(interval, ["fab", "credible"], "interval")
-    if interval == "credible":
-        return np.full((2, len(cells)), np.nan)
-    whole = cells["ceiling"].where(cells["floor"] == 0)
-    own = cells["direct"], cells["direct_error"] ** 2, cells["estimate"], cells["variance"]
-    n = cells["n"]
-    return np.array(fab.limits(fab.Evidence(*own, cells["df"], n, n.clip(0, 1e9), whole), level))
-
-
-def _tabulate(cells: pd.DataFrame, limits: Floats, credible: Floats, level: float) -> pd.DataFrame:
-    """Lay out a summary. ``credible`` has the limits of the cells that have no others."""
-    stays = np.isnan(limits[0])
-    limits[:, stays] = credible
-    table = cells[["estimate"]].assign(standard_error=cells["variance"] ** 0.5)
-    table["low"], table["high"] = limits
+    limits = fab.limits(evidence, level)
+    stays = np.isnan(limits[0]) | (interval == "credible")
+    limits[:, stays] = credible(stays)
+    table = pd.DataFrame({"estimate": evidence.estimate}, cells.index)
+    table["standard_error"] = np.sqrt(evidence.variance)
+    table["low"], table["high"] = limits.clip(*cells[["floor", "ceiling"]].to_numpy().T)
     table["cv"] = table["standard_error"] / table["estimate"].abs()
-    table[["direct", "direct_error", "n"]] = cells[["direct", "direct_error", "n"]]
-    table["interval"] = np.where(stays, "credible", "fab")
-    if "kind" in cells:
-        table["kind"] = cells["kind"]
+    table["direct"], table["direct_error"] = evidence.direct, np.sqrt(evidence.direct_variance)
+    table = table.assign(n=cells["n"], interval=np.where(stays, "credible", "fab"))
+    table = table.assign(**cells.filter(["kind"]))
     table.attrs["level"] = level
     return table

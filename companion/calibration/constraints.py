@@ -1,4 +1,4 @@
-"""Stack margins into constraints, and reconcile those that the sample ties together."""
+"""Stack margins into the constraints of one calibration, and say how each was met."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,14 +9,13 @@ from scipy import sparse
 
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers
-from companion.calibration.domains import Domains
 from companion.calibration.margins import Margin, for_each
-from companion.calibration.remainders import Remainders
-from companion.calibration.reweighting import Regression
-from companion.designs.grids import Factor
+from companion.calibration.reweighting import Reweighting
 
-_MOST_CONSTRAINTS = 5_000
-_AGREEMENT = 1e-7
+MOST_CONSTRAINTS = 5_000
+
+AGREEMENT = 1e-7
+"""Totals agree if they differ by less than this share of their sizes."""
 
 
 class Inconsistent(ValueError):
@@ -25,56 +24,43 @@ class Inconsistent(ValueError):
 
 @dataclass(frozen=True)
 class Constraints:
-    """What the weights must meet. The modelled totals come last, by variable and then by domain.
-
-    ``shifts`` holds their draws, less the mean that is among the ``targets``. ``left_over`` turns
-    the targets' gaps from the direct totals into remainders, and ``shared`` says what a unit of
-    each adds to each constraint.
-    """
+    """What the weights must meet. Any modelled totals come last, by variable and then by domain."""
 
     margins: list[Margin]
-    domains: Domains
-    regression: Regression
-    targets: Floats
-    shifts: Floats
-    benchmarked: Booleans
-    remainders: Remainders
-    left_over: Floats
-    shared: Floats
+    reweighting: Reweighting
 
     @classmethod
-    def of(
-        cls, margins: list[Margin], factor: Factor, start: Floats, households: Integers | None
-    ) -> "Constraints":
-        """Where two constraints cannot both be met, the earlier is kept."""
+    def of(cls, margins: list[Margin], start: Floats, households: Integers | None) -> "Constraints":
         count = sum(len(margin.labels) for margin in margins)
         if not count:
             raise ValueError("There is nothing to calibrate to. Pass totals, known= or shares=.")
         remedy = "Calibrate to fewer variables or to larger domains."
-        checks.within_limit(count, _MOST_CONSTRAINTS, "constraints", remedy)
+        checks.within_limit(count, MOST_CONSTRAINTS, "constraints", remedy)
+        for margin in margins:
+            if margin.draws.any() and not (abs(start) @ abs(margin.totals.matrix)).any():
+                raise ValueError(
+                    f"The constraint {margin.name!r} is empty: nobody in the sample has a non-zero "
+                    "value of that variable, so no weights can meet its total. Leave it out."
+                )
         y = sparse.hstack([x.constraints(x.totals.matrix) for x in margins], format="csc")
         y.eliminate_zeros()
-        regression = Regression.on(y, start, households)
-        modelled = [margin for margin in margins if margin.source == "modelled"]
-        terms = np.column_stack([np.ones(len(start)), *(x.totals.amounts for x in modelled)])
-        domains = Domains(factor, terms, abs(start))
-        _refuse_empty(margins, regression)
+        return cls(margins, Reweighting(y, start, households))
 
-        remainders = Remainders.of(margins, domains, ~regression.kept)
-        shared = remainders.in_margins(margins, domains)
-        left_over, ties = _untie(margins, regression, remainders, shared)
-        means = np.concatenate([margin.draws.mean(axis=0) for margin in margins])
-        sizes = np.where(means != 0, abs(means), abs(start) @ abs(y))
-        ties /= (sizes @ abs(ties)).clip(_AGREEMENT * sizes[sizes > 0].min(initial=1))
-        draws = _benchmarked(margins, factor, means, ties)
-        found = cls(margins, domains, regression, *draws, remainders, left_over, shared)
-        if (abs(found.targets @ ties + found.shifts @ ties[found.modelled]) > _AGREEMENT).any():
-            found._refuse_contradiction()
-        return found
+    @cached_property
+    def targets(self) -> Floats:
+        """The known totals, and the means of the draws."""
+        return np.concatenate([margin.draws.mean(axis=0) for margin in self.margins])
 
-    @property
-    def modelled(self) -> slice:
-        return slice(len(self.targets) - self.shifts.shape[1], None)
+    @cached_property
+    def shifts(self) -> Floats:
+        """Each draw of the modelled totals, less their mean."""
+        draws = np.hstack([x.draws for x in self.margins if x.source == "modelled"])
+        return draws - self.targets[-draws.shape[1] :]
+
+    def drawn(self, shifts: Floats) -> Floats:
+        """Give the targets, with the modelled ones moved by each row of shifts."""
+        known = np.zeros((*shifts.shape[:-1], len(self.targets) - shifts.shape[-1]))
+        return self.targets + np.concatenate([known, shifts], axis=-1)
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -89,105 +75,48 @@ class Constraints:
         codes, levels = zip(names.factorize(), labels.factorize(), strict=True)
         return pd.MultiIndex(levels, codes, names=["variable", "domain"])
 
-    def left(self, shifts: Floats | None = None, direct: Floats | None = None) -> Floats:
-        """Give the remainders, for each row of any shifts, or of a replicate's direct totals."""
-        direct = self.regression.start @ self.regression.y if direct is None else direct
-        return (self._shifted(shifts) - direct) @ self.left_over.T
+    def relative(self, ties: Floats) -> Floats:
+        """Scale combinations of the totals, so that each is a share of the sizes of its terms."""
+        y, start = self.reweighting.y, self.reweighting.start
+        sizes = np.where(self.targets != 0, abs(self.targets), abs(start) @ abs(y))
+        return ties / (sizes @ abs(ties)).clip(AGREEMENT * sizes[sizes > 0].min(initial=1))
 
-    def carried(self, shifts: Floats | None = None, direct: Floats | None = None) -> Floats:
-        """Give the rest of the targets, which falls to the weights."""
-        return self._shifted(shifts) - self.left(shifts, direct) @ self.shared.T
+    def refuse_contradiction(self, targets: Floats) -> None:
+        """Check rows of targets against the null space, in which every weighted total is zero."""
+        kept, ties = self.reweighting.kept, self.reweighting.unmet()
+        relative_gaps = abs(targets @ self.relative(ties)).max(axis=0)
+        if (relative_gaps <= AGREEMENT).all():
+            return
+        worst = relative_gaps.argmax()
+        sizes = abs(ties[:, worst]) * np.sqrt(self.reweighting.gram.diagonal())
+        others = self.index[(sizes > 10 * AGREEMENT * sizes.max()) & kept]
+        name, gap = self.index[~kept][worst], abs(targets @ ties[:, worst]).max()
+        raise Inconsistent(
+            f"The totals are inconsistent. In the sample, {checks.listed([name])} follows from "
+            f"{checks.listed(others)}, but its total is {gap:,.6g} away from what theirs imply. "
+            "Make them agree, or leave one out."
+        )
 
-    def _shifted(self, shifts: Floats | None) -> Floats:
-        padding = [(0, 0), (self.modelled.start, 0)]
-        return self.targets if shifts is None else self.targets + np.pad(shifts, padding)
+    def describe(self, weights: Floats, left_over: Booleans | bool = False) -> pd.DataFrame:
+        """Give each constraint's status, which is "met" only if the weights meet it.
 
-    def describe(self, weights: Floats) -> pd.DataFrame:
-        """Give each constraint's status, which is "met" only if the weights meet it."""
-        regression, achieved = self.regression, weights @ self.regression.y
-        scale = _AGREEMENT * (abs(self.targets) + abs(weights) @ abs(regression.y))
-        met, unmet = abs(achieved - self.targets) <= scale, np.zeros(len(scale), bool)
-        unmet[self.remainders.rows] = True
+        Part of the totals that are ``left_over`` may fall to a regression on the whole sample.
+        """
+        reweighting, y = self.reweighting, self.reweighting.y
+        scale = AGREEMENT * (abs(self.targets) + abs(weights) @ abs(y))
+        met = abs(weights @ y - self.targets) <= scale
+        empty, tied = reweighting.gram.diagonal() == 0, reweighting.allowed & ~reweighting.kept
         status = np.select(
-            [met & regression.kept, met, unmet & (np.diag(regression.gram) == 0), unmet],
+            [met & reweighting.kept, met, left_over & empty, left_over & tied],
             ["met", "redundant", "empty", "inconsistent"],
             "shared",
         )
-        shares = np.concatenate(
-            [
-                np.zeros(len(x.labels)) if x.shares is None else x.shares.ravel()
-                for x in self.margins
-            ]
-        )
+        shares = [np.zeros(len(x.labels)) if x.shares is None else x.shares for x in self.margins]
         table = {
             "source": self.sources,
-            "target": self.targets + shares,
-            "direct": np.concatenate([margin.shown(regression.start) for margin in self.margins]),
+            "target": self.targets + np.concatenate(shares, axis=None),
+            "direct": np.concatenate([margin.shown(reweighting.start) for margin in self.margins]),
             "achieved": np.concatenate([margin.shown(weights) for margin in self.margins]),
             "status": status,
         }
         return pd.DataFrame(table, self.index)
-
-    def _refuse_contradiction(self) -> None:
-        regression, ties = self.regression, self.regression.ties()
-        gaps = abs(self.carried(self.shifts) @ ties).max(axis=0)
-        worst = np.argmax(gaps / (abs(self.targets) @ abs(ties) + 1e-3 * gaps.max()))
-        sizes = abs(ties[:, worst]) * np.sqrt(np.diag(regression.gram))
-        others = self.index[(sizes > 1e-6 * sizes.max()) & regression.kept]
-        name = checks.listed([self.index[~regression.kept][worst]])
-        raise Inconsistent(
-            f"The totals are inconsistent. In the sample, {name} follows from "
-            f"{checks.listed(others)}, but its total is {gaps[worst]:,.6g} away from what theirs "
-            "imply. Make them agree, or leave one out."
-        )
-
-
-def _untie(
-    margins: list[Margin], regression: Regression, remainders: Remainders, shared: Floats
-) -> tuple[Floats, Floats]:
-    """Let remainders absorb the ties that are accidents of the sample, and return the others.
-
-    All the people sampled in a small domain may be employed, which ties two of its totals. A
-    synthetic part breaks that tie. It obeys one that holds in the population, as when the domains
-    must add up to a known total.
-    """
-    ties, sizes = regression.ties(), abs(regression.start)
-    if not len(remainders.rows):
-        return np.zeros((0, len(ties))), ties
-    units = for_each(margins, [np.sqrt(sizes @ x.totals.amounts**2 / sizes.sum()) for x in margins])
-    ties /= np.linalg.norm(ties * units[:, None], axis=0)
-    own = units[remainders.rows]
-    left, lengths, right = np.linalg.svd(ties.T @ shared * own)
-    rank = np.count_nonzero(lengths > _AGREEMENT)
-    left_over = (own[:, None] * right[:rank].T / lengths[:rank]) @ (ties @ left[:, :rank]).T
-    return left_over, ties @ left[:, rank:]
-
-
-def _benchmarked(
-    margins: list[Margin], domains: Factor, means: Floats, ties: Floats
-) -> tuple[Floats, Floats, Booleans]:
-    """Give the targets, the draws' shifts about them, and which totals a known one benchmarks.
-
-    The draws t are conditioned on a't + rest = 0, by t - V a (a'V a)^-1 (a't + rest).
-    """
-    draws = np.hstack([x.draws for x in margins if x.source == "modelled"] or [np.zeros((1, 0))])
-    first = len(means) - draws.shape[1]
-    shifts, own = draws - means[first:], ties[first:]
-    known = any(x.source in ("known", "share") and x.name != domains.name for x in margins)
-    if not (known and draws.size):
-        return means, shifts, np.zeros(draws.shape[1], bool)
-    left, lengths, right = np.linalg.svd(shifts @ own, full_matrices=False)
-    moving = lengths > _AGREEMENT * np.sqrt(len(draws)) / 10
-    slopes = (right[moving].T / lengths[moving]) @ (left[:, moving].T @ shifts)
-    parts = abs(own @ right[moving].T).sum(axis=1) * shifts.std(axis=0)
-    targets = np.append(means[:first], means[first:] - means @ ties @ slopes)
-    return targets, shifts - shifts @ own @ slopes, parts > _AGREEMENT * parts.max()
-
-
-def _refuse_empty(margins: list[Margin], regression: Regression) -> None:
-    for margin in margins:
-        if margin.draws.any() and not (abs(regression.start) @ abs(margin.totals.matrix)).any():
-            raise ValueError(
-                f"The constraint {margin.name!r} is empty: nobody in the sample has a non-zero "
-                "value of that variable, so no weights can meet its total. Leave it out."
-            )

@@ -1,20 +1,25 @@
 """A design whose weights have been calibrated."""
 
-import copy
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from companion._core import checks
-from companion._core.arrays import Floats
-from companion.calibration.constraints import Constraints
-from companion.calibration.estimator import CalibratedEstimator, ModelledEstimator
-from companion.calibration.margins import for_each
-from companion.calibration.propagation import Propagation
-from companion.calibration.reweighting import Adjustment
-from companion.designs.design import MOST_WEIGHTS, Design
+from companion.calibration.draws import Draws
+from companion.calibration.estimator import CalibratedEstimator, solved
+from companion.calibration.margins import Margin
+from companion.calibration.modelled import ModelledEstimator
+from companion.designs.design import Design
+
+
+class Given(NamedTuple):
+    """What a calibration was given, which a later one keeps."""
+
+    margins: list[Margin]
+    draws: Draws | None
+    fix_population: bool
 
 
 class CalibratedDesign(Design):
@@ -26,9 +31,10 @@ class CalibratedDesign(Design):
         The weights to publish, which meet the known totals and the posterior means.
     constraints : pandas.DataFrame
         Each constraint's ``source``, ``target``, ``direct`` estimate, ``achieved`` total and
-        ``status``. The weights meet it if that is ``"met"`` or ``"redundant"``. A modelled total is
-        ``"empty"`` or ``"inconsistent"`` if its domain has too few people to meet it. A known total
-        is ``"shared"`` if part of it falls to such domains. Tables give these in full.
+        ``status``. The weights meet it if that is ``"met"`` or ``"redundant"``. A domain's total is
+        ``"empty"`` if nobody sampled adds to it, ``"inconsistent"`` if its few people tie it to
+        another, and ``"shared"`` if the domain is small. So is a known total of which part falls to
+        such domains. Tables give all these in full, but adding up the weights does not.
     negative_weights : int
         How many of the weights are below zero.
     design : Design
@@ -45,59 +51,21 @@ class CalibratedDesign(Design):
 
     calibrated = True
 
-    def __init__(
-        self,
-        design: Design,
-        constraints: Constraints,
-        adjustment: Adjustment | None,
-        independent: bool,
-        fix_population: bool,
-    ) -> None:
-        vars(self).update(vars(design))
-        self.design, self.fix_population, self._adjustment = design, fix_population, adjustment
-        start, regression, factor = (
-            design.estimator,
-            constraints.regression,
-            constraints.domains.factor,
-        )
-        weights = _solved(constraints, constraints.carried(), adjustment)
-        self.weights = pd.Series(weights, self.data.index, name="calibrated_weight")
-        self.negative_weights = int((weights < 0).sum())
-        self.constraints = constraints.describe(weights)
+    estimator: CalibratedEstimator
 
-        seen = (
-            design.propagation.constraints.margins if isinstance(design, CalibratedDesign) else []
-        )
-        given = [
-            any(x is y for y in seen) or (x.source == "known" and x.name == factor.name)
-            for x in constraints.margins
-        ]
-        self.propagation: Propagation = Propagation(
-            start, constraints, weights, for_each(constraints.margins, given), independent
-        )
-        if replicates := start.replicates:
-            sums, direct = constraints.sources == "sum", replicates.totals(regression.y)
-            targets = np.where(sums, direct, constraints.carried(direct=direct))
-            pairs = zip(replicates.weights, targets, strict=True)
-            rows = [regression.repeat(own, goal, adjustment) for own, goal in pairs]
-            replicates = replace(replicates, weights=np.array(rows))
-        self.estimator = CalibratedEstimator(start.plan, weights, replicates, self.propagation)
-        if self.modelled:
-            labels = {}
-            if factor.name is not None:
-                column, levels = (
-                    self.data[factor.name],
-                    pd.Index(factor.levels, tupleize_cols=False),
-                )
-                ordered = getattr(column.dtype, "ordered", False)
-                labels[factor.name] = pd.Categorical.from_codes(factor.codes, levels, ordered)
-            self.estimator = ModelledEstimator(
-                start.plan, weights, replicates, self.propagation, self.modelled, labels
-            )
+    def __init__(self, design: Design, estimator: CalibratedEstimator, given: Given) -> None:
+        self.design, self.estimator, self.given = design, estimator, given
+        self.data, self.columns, self.strata = design.data, design.columns, design.strata
+        self.plan, self.replicates, self.df = design.plan, design.replicates, design.df
+        self.clustered, self._clusters = design.clustered, design._clusters
+        self.weights = pd.Series(estimator.weights, self.data.index, name="calibrated_weight")
+        self.negative_weights = int((estimator.weights < 0).sum())
+        left_over = isinstance(estimator, ModelledEstimator) and estimator.synthetic.left_over
+        self.constraints = estimator.constraints.describe(estimator.weights, left_over)
 
     @property
     def modelled(self) -> list[str]:
-        return [x.name for x in self.propagation.constraints.margins if x.source == "modelled"]
+        return [x.name for x in self.given.draws.variables] if self.given.draws else []
 
     def replicate_weights(self, block: int = 100) -> Iterator[pd.DataFrame]:
         """Yield the weights that meet each posterior draw.
@@ -123,27 +91,30 @@ class CalibratedDesign(Design):
         >>> next(calibrated.replicate_weights()).iloc[0].round().tolist()
         [20.0, 30.0]
         """
-        block, constraints = checks.whole_number(block, "block"), self.propagation.constraints
-        if not self.modelled:
+        block, estimator = checks.whole_number(block, "block"), self.estimator
+        if not isinstance(estimator, ModelledEstimator):
             raise ValueError(
                 "replicate_weights needs posterior draws, and every total here is known."
             )
-        numbers = min(block, len(constraints.shifts)) * len(self.data)
-        checks.within_limit(numbers, MOST_WEIGHTS, "weights at once", "Use a smaller block.")
+        constraints, shifts = estimator.constraints, estimator.posterior.shifts
+        numbers = min(block, len(shifts)) * len(self.data)
+        checks.within_memory(numbers, "weights at once", "Use a smaller block.")
+        direct = estimator.start.weights @ constraints.reweighting.y
 
         def frame(start: int) -> pd.DataFrame:
-            targets = constraints.carried(constraints.shifts[start : start + block])
-            if self._adjustment is None:
-                weights = _solved(constraints, targets, None)
+            drawn = constraints.drawn(shifts[start : start + block])
+            targets, adjustment = estimator.synthetic.carried(drawn, direct), estimator.adjustment
+            if adjustment is None:
+                weights = solved(constraints, targets, None)
             else:
-                weights = np.array([_solved(constraints, row, self._adjustment) for row in targets])
+                weights = np.array([solved(constraints, row, adjustment) for row in targets])
             names = [f"posterior_draw_{draw}" for draw in range(start, start + len(targets))]
             return pd.DataFrame(weights.T, self.data.index, names, copy=False)
 
-        return map(frame, range(0, len(constraints.shifts), block))
+        return map(frame, range(0, len(shifts), block))
 
     def __repr__(self) -> str:
-        rows, draws = self.constraints, len(self.propagation.constraints.shifts)
+        rows, draws = self.constraints, len(self.estimator.constraints.margins[-1].draws)
         origins = {
             "modelled": f"modelled total{{s}} ({draws:,} draws)",
             "known": "known total{s}",
@@ -163,25 +134,9 @@ class CalibratedDesign(Design):
             f"Calibrated to {', '.join(parts)}",
             f"Weights from {low} to {high}; design effect from weighting {effect:.2f}",
         ]
-        for status in ("empty", "inconsistent"):
+        for status in ("empty", "inconsistent", "shared"):
             if len(named := rows.index[rows["status"] == status]):
                 lines.append(f"{status.capitalize()}, so not met: {checks.listed(named)}")
         if self.negative_weights:
             lines.append(f"Negative weights: {self.negative_weights:,}; bounds= can prevent them")
         return "\n".join(lines)
-
-
-def before_draws(calibrated: CalibratedDesign) -> Design:
-    """Go back to the design that was calibrated, with any columns that were assigned since."""
-    design = copy.copy(calibrated.design)
-    design.data = calibrated.data
-    return design
-
-
-def _solved(constraints: Constraints, targets: Floats, adjustment: Adjustment | None) -> Floats:
-    if (weights := constraints.regression.solve(targets, adjustment)) is None:
-        raise ValueError(
-            "No weights within the bounds meet the totals (raking's lower bound is 0). Widen the "
-            "bounds, or merge the domains or labels that have few people."
-        )
-    return weights

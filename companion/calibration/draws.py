@@ -1,69 +1,134 @@
-"""Read posterior draws of totals, by variable and domain."""
+"""Read posterior draws of totals, and reconcile their populations with those that are known."""
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from companion._core import checks
-from companion._core.arrays import Floats
+from companion._core.arrays import ROUNDING, Booleans, Floats
 from companion._core.checks import as_text
 from companion.calibration.margins import Margin, positions
 from companion.designs.design import Design
-from companion.designs.grids import MARGIN, Factor, Grid
-from companion.designs.totals import Totals
+from companion.designs.grids import MARGIN, Factor, Grid, Totals
+from companion.designs.strata import PEOPLE
 
 _READ_BACK = "Read saved draws with pd.read_csv(path, header=[0, 1], index_col=0)."
 
 
-def read_domains(design: Design, totals: pd.DataFrame | None, domain: str | None) -> Factor:
-    """List the sample's domains, and after them any that only the totals have."""
-    if totals is not None:
-        _check_layout(totals, domain, design.data.columns)
+class Draws(NamedTuple):
+    """The ``domains``, each modelled variable's totals in them, and any draws of their ``people``.
+
+    The sample's domains come first, and then those that only the totals have.
+    """
+
+    domains: Factor
+    variables: list[Margin]
+    people: Floats | None
+
+
+def read_draws(design: Design, totals: pd.DataFrame, domain: str | None) -> Draws:
+    """Put the draws in the order of the sample's columns and labels."""
+    _check_layout(totals, domain, design.data.columns)
+    domains, names = _read_domains(design, totals, domain), totals.columns.get_level_values(0)
+    wanted = checks.columns(design.data, [x for x in names.unique() if x != PEOPLE], "totals")
+    checks.whole_number(len(wanted), "The number of variables in totals")
+    sampled = [domains.levels[code] for code in np.unique(domains.codes)]
+
+    def read(name: str) -> Floats:
+        columns = np.flatnonzero(names == name)
+        if domain is not None:
+            given, role = totals.columns[columns].get_level_values(1), f"the totals of {name!r}"
+            positions(sampled, given, role, others_allowed=True)
+            columns = columns[positions(domains.levels, given, role)]
+        draws = totals.iloc[:, columns].to_numpy()
+        if draws.dtype != float or not np.isfinite(draws).all():
+            draws = np.column_stack([checks.numbers(x) for _, x in totals.iloc[:, columns].items()])
+        return draws
+
+    grid, variables = Grid([domains], len(design.data)), []
+    for name in [name for name in design.data.columns if name in wanted]:
+        values, draws = checks.numbers(design.data[name]), read(name)
+        _refuse_sum_of_domains(name, domains, draws)
+        variables.append(Margin(name, "modelled", domains.levels, Totals.of(grid, values), draws))
+    people = read(PEOPLE) if PEOPLE in names else None
+    if people is not None and (people <= 0).any():
+        raise ValueError(f"The populations in totals, under {PEOPLE!r}, must be above zero.")
+    return Draws(domains, variables, people)
+
+
+def refuse_impossible(margin: Margin, weights: Floats, population: float) -> None:
+    """Refuse a total below that of the sample alone, or above what the population can hold."""
+    values, sums = margin.totals.amounts, margin.draws.sum(axis=1)
+    too_low = values.min() >= 0 and weights.min() > 1 and sums.max() < values.sum()
+    if too_low or sums.min() > population * values.max() > 0:
+        raise ValueError(
+            f"The draws put the total of {margin.name!r} near {sums.mean():,.6g}, but the weighted "
+            f"sample gives {weights @ values:,.6g}. The draws must be totals, not means, in the "
+            "column's units, and the weights must add up to the population."
+        )
+
+
+def reconciled(
+    people: Floats, counts: list[Margin], domains: Factor, sampled: Booleans
+) -> tuple[Floats, dict[str | None, pd.Series]]:
+    """Scale each row of the domains' populations to known counts of people, which always win.
+
+    They are scaled within the smallest parts that the counts fix: each domain, each group of
+    domains, or the whole. Also say, for each such grouping, where the people of the unsampled
+    domains live: under the labels whose counts the sampled ones leave short.
+    """
+    people, homes = people.copy(), {}
+    dividing = [x for x in counts if x.divides(domains) or x.is_by(domains)]
+    for margin in dividing:
+        if margin.is_by(domains):
+            people[:] = margin.draws
+        else:
+            home = np.zeros(margin.totals.grid.size, int)
+            home[margin.groups] = domains.codes
+            people[:, sampled] = np.bincount(
+                home[margin.totals.cells], margin.draws[0], len(sampled)
+            )[sampled]
+    for margin in counts:
+        if not dividing:
+            people *= margin.draws.sum() / people.sum(axis=1, keepdims=True)
+        grid = margin.totals.grid
+        for factor, labels in zip(grid.factors, grid.places(margin.totals.cells), strict=True):
+            if not factor.merges(domains.codes) or margin.divides(domains):
+                continue
+            within = np.zeros((len(sampled), len(factor.levels)))
+            within[domains.codes, factor.codes] = 1
+            wanted = np.bincount(labels, margin.draws[0], len(factor.levels))
+            short = (wanted - people.mean(axis=0) @ within).clip(0)
+            shares = short / short.sum() if short.any() else wanted / wanted.sum()
+            homes[factor.name] = pd.Series(shares, factor.levels)
+            if not dividing:
+                wanted = wanted - np.outer(people @ ~sampled, shares)
+                factors = wanted / (people @ within).clip(np.finfo(float).tiny)
+                people[:, sampled] *= factors @ within[sampled].T
+    return people, homes
+
+
+def as_margins(people: Floats, domains: Factor) -> list[Margin]:
+    """Give the constant populations as known totals, and the others as modelled ones."""
+    constant = np.ptp(people, axis=0) <= ROUNDING * people.mean(axis=0)
+    totals = Totals.of(Grid([domains], len(domains.codes)))
+    known = Margin(PEOPLE, "known", domains.levels, totals, people[:1]).only(constant)
+    modelled = Margin(PEOPLE, "modelled", domains.levels, totals, people).only(~constant)
+    return [margin for margin in (known, modelled) if margin.labels]
+
+
+def _read_domains(design: Design, totals: pd.DataFrame, domain: str | None) -> Factor:
     if domain is None:
         return Factor(None, [MARGIN], np.zeros(len(design.data), np.int64))
-    checks.column(design.data, domain, "domain")
-    labels = checks.labels(design.data[domain])
-    sampled = checks.occurring(labels).categories.tolist()
-    given = [] if totals is None else totals.columns.get_level_values(1).unique().tolist()
-    texts = {as_text(label) for label in [*given, *sampled]}
+    labels = checks.labels(design.data[checks.column(design.data, domain, "domain")])
+    given = [*totals.columns.unique(1), *checks.occurring(labels).categories]
+    texts = {as_text(label) for label in given}
     levels = [label for label in labels.categories.tolist() if as_text(label) in texts]
     unsampled = sorted(texts - {as_text(label) for label in levels})
     numeric = pd.api.types.is_numeric_dtype(labels.categories) and all(map(str.isdigit, unsampled))
     levels += sorted(map(int, unsampled)) if numeric else unsampled
     return Factor(domain, levels, labels.set_categories(levels).codes.astype(np.int64))
-
-
-def read_draws(design: Design, totals: pd.DataFrame, domains: Factor) -> Iterator[Margin]:
-    """Read each modelled variable's draws, in the order of the sample's columns and labels."""
-    names = totals.columns.get_level_values(0)
-    wanted = checks.columns(design.data, names.unique().tolist(), "totals")
-    grid = Grid([domains], len(design.data))
-    sampled = [domains.levels[code] for code in np.unique(domains.codes)]
-    for name in [name for name in design.data.columns if name in wanted]:
-        columns = np.flatnonzero(names == name)
-        if domains.name is not None:
-            given = totals.columns[columns].get_level_values(1)
-            role = f"the totals of {name!r}"
-            positions(sampled, given, role, others_allowed=True)
-            columns = columns[positions(domains.levels, given, role)]
-        draws = np.column_stack([checks.numbers(x) for _, x in totals.iloc[:, columns].items()])
-        _refuse_sum_of_domains(name, domains, draws)
-        values = checks.numbers(design.data[name])
-        yield Margin(name, "modelled", domains.levels, Totals.of(grid, values), draws)
-
-
-def check_scale(design: Design, margin: Margin) -> None:
-    """Refuse draws that cannot be totals of what the weights add up to."""
-    weighted = design.estimator.weights * margin.totals.amounts
-    direct, spread = weighted.sum(), np.sqrt(weighted @ weighted)
-    target = margin.draws.mean(axis=0) @ (margin.totals.members.sum(axis=0) > 0)
-    if abs(direct) > 3 * spread and not 0.2 < target / direct < 5:
-        raise ValueError(
-            f"The draws put the total of {margin.name!r} near {target:,.6g}, but the weighted "
-            f"sample gives {direct:,.6g}. The draws must be totals, not means, in the column's "
-            "units, and the weights must add up to the population."
-        )
 
 
 def _check_layout(totals: pd.DataFrame, domain: str | None, variables: pd.Index) -> None:

@@ -1,8 +1,9 @@
 """Read the totals and shares that are known, as margins for the weights to meet."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,14 @@ import pandas as pd
 from scipy import sparse
 
 from companion._core import checks
-from companion._core.arrays import Floats, Integers
+from companion._core.arrays import Booleans, Floats, Integers
 from companion._core.checks import as_text
-from companion.designs.design import Design
-from companion.designs.grids import MARGIN, Factor, Grid
-from companion.designs.strata import fixed_sums
-from companion.designs.totals import Totals
+from companion.designs.design import Design, fixed_sums
+from companion.designs.grids import MARGIN, Factor, Grid, Totals
 from companion.designs.variance import Sparse
 
-_ROUNDED_SHARES = 0.03
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Margin:
     """The totals of one variable in the cells of a grid, with a row of ``draws`` or many.
 
@@ -41,6 +38,17 @@ class Margin:
     @property
     def counts_people(self) -> bool:
         return self.totals.values is None and self.shares is None
+
+    def only(self, kept: Booleans) -> "Margin":
+        """Keep the constraints whose cells are marked, among all the cells of the grid."""
+        kept = kept[self.totals.cells]
+        totals = replace(self.totals, cells=self.totals.cells[kept])
+        labels = list(compress(self.labels, kept))
+        return replace(self, labels=labels, totals=totals, draws=self.draws[:, kept])
+
+    def is_by(self, domains: Factor) -> bool:
+        """Say whether its cells are these very domains, which may include unsampled ones."""
+        return any(factor is domains for factor in self.totals.grid.factors)
 
     def divides(self, domains: Factor) -> bool:
         """Say whether each of its cells lies within one domain."""
@@ -73,7 +81,9 @@ def for_each(margins: list[Margin], values: list[Any]) -> np.ndarray:
     return np.repeat(values, [len(margin.labels) for margin in margins])
 
 
-def read_known(design: Design, known: Mapping[Any, Any], domains: Factor) -> Iterator[Margin]:
+def read_known(
+    design: Design, known: Mapping[Any, Any], domains: Factor | None
+) -> Iterator[Margin]:
     """Read totals of numeric columns, and counts of people by the labels of others."""
     data, rows = design.data, len(design.data)
     for key, totals in known.items():
@@ -87,10 +97,10 @@ def read_known(design: Design, known: Mapping[Any, Any], domains: Factor) -> Ite
             yield Margin(name, "known", [MARGIN], everyone, target[None])
             continue
         counts = _by_labels(totals, names, f"known[{key!r}]")
-        grid = Grid([domains] if key == domains.name else _factors(data, names), rows)
-        cells = np.flatnonzero((grid.members.sum(axis=0) > 0) | (key == domains.name))
-        labels = grid.index[cells].tolist()
-        holder = "the domains" if key == domains.name else "the sample"
+        own = [domains] if domains and key == domains.name else []
+        grid = Grid(own or _factors(data, names), rows)
+        cells = np.flatnonzero((grid.members.sum(axis=0) > 0) | bool(own))
+        labels, holder = grid.index[cells].tolist(), "the domains" if own else "the sample"
         targets = _lined_up(counts, labels, f"known[{key!r}]", holder)
         yield Margin(name, "known", labels, Totals(grid, None, cells), targets[None])
 
@@ -134,9 +144,9 @@ def fixed_populations(
     sums = weights @ grid.members * (1 if population is None else population / weights.sum())
     if population is not None and not sums.all():  # some of it lives in domains with no sample
         return
-    if len(fixed := np.flatnonzero(fixed_sums(design, domains.codes, len(sums)) & (sums > 0))):
-        name, labels = domains.name or "population", [domains.levels[code] for code in fixed]
-        yield Margin(name, "design", labels, Totals(grid, None, fixed), sums[None, fixed])
+    if (fixed := fixed_sums(design, domains.codes, len(sums)) & (sums > 0)).any():
+        name = domains.name or "population"
+        yield Margin(name, "design", domains.levels, Totals.of(grid), sums[None]).only(fixed)
 
 
 def positions(
@@ -181,5 +191,5 @@ def _lined_up(given: pd.Series, labels: list[Any], role: str, holder: str = "the
 
 
 def _whole(total: float) -> bool:
-    """Say whether rounded shares, or percentages, make a whole."""
-    return bool(min(abs(total - 1), abs(total / 100 - 1)) <= _ROUNDED_SHARES)
+    """Say whether rounded shares, or percentages, make a whole, to within three points."""
+    return bool(min(abs(total - 1), abs(total / 100 - 1)) <= 0.03)

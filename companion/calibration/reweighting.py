@@ -2,17 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 from scipy import linalg, special
 from scipy.linalg import lapack
+from scipy.sparse.linalg import splu
 
-from companion._core.arrays import Booleans, Floats, Integers, indicators
-from companion.designs.variance import ROUNDING, Sparse, products, scale_rows
-
-_MOST_NEWTON_STEPS = 100
-_MOST_HALVINGS = 40
+from companion._core.arrays import ROUNDING, Booleans, Floats, Integers, indicators
+from companion.designs.variance import Matrix, Sparse, scale_rows
 
 
 def ordered_root(matrix: Floats, sizes: Floats | None = None) -> Floats:
@@ -33,24 +30,24 @@ def ordered_root(matrix: Floats, sizes: Floats | None = None) -> Floats:
     return root
 
 
-def ordered_inverse(matrix: Floats) -> tuple[Floats, Booleans]:
+def ordered_inverse(matrix: Floats) -> Floats:
     """Invert a covariance matrix, leaving out each column that earlier ones determine.
 
-    Return the inverse, with zeros for the columns left out, and a mask of those kept. Unlike a
-    pseudo-inverse, this gives up the later of two constraints whole and keeps the earlier exact.
+    Those columns get zeros. Unlike a pseudo-inverse, this gives up the later of two constraints
+    whole and keeps the earlier exact.
     """
     root = ordered_root(matrix)
     kept = np.diag(root) > 0
     inverse, block = np.zeros_like(matrix), np.ix_(kept, kept)
     if not kept.any():
-        return inverse, kept
+        return inverse
     whitener = lapack.dtrtri(root[block], lower=True)[0]
-    # Columns that nearly determine each other magnify the rounding error in later ones.
-    if (noise := whitener**2 @ np.diag(matrix)[kept] > 100 / ROUNDING).any():
+    # What is left of a column must be more than rounding beside all that was taken from it.
+    if (noise := whitener**2 @ np.diag(matrix)[kept] > 1 / ROUNDING).any():
         others = np.arange(len(kept)) != np.flatnonzero(kept)[noise.argmax()]
         return ordered_inverse(matrix * np.outer(others, others))
     inverse[block] = whitener.T @ whitener
-    return inverse, kept
+    return inverse
 
 
 @dataclass(frozen=True)
@@ -74,56 +71,56 @@ class Adjustment:
 
 
 @dataclass(frozen=True)
-class Regression:
-    """Least squares on the constraint vectors ``y``, under the size of the ``start`` weights.
+class Reweighting:
+    """Calibration of the ``start`` weights d to totals of the constraint vectors ``y``.
 
-    A person's score is linear in ``x``. That is y itself or, for one factor in each household, its
-    mean there (Lemaître and Dufour). ``gram`` is G, the weighted sum of x x', and ``inverse``
-    inverts it on the ``kept`` columns.
+    The chi-square solution (11.3) is w = d + |d| x'G^-1 (targets - sum of d y), where G is the sum
+    of |d| x x'. Here x is y itself or, for one factor in each household, its mean there (Lemaître
+    and Dufour). The weights meet the constraints that are ``kept``: those that are ``allowed``, and
+    do not follow from earlier ones.
     """
 
     y: Sparse
-    x: Sparse
-    households: Integers | None
     start: Floats
-    weighted: Sparse
-    gram: Floats
-    inverse: Floats
-    kept: Booleans
+    households: Integers | None = None
+    allowed: Booleans | bool = True
 
-    @classmethod
-    def on(cls, y: Sparse, start: Floats, households: Integers | None = None) -> "Regression":
-        x, sizes = y, abs(start)
-        if households is not None:
-            sums = np.bincount(households, sizes)
-            shares = indicators(households, len(sums), sizes / np.where(sums, sums, 1)[households])
-            x = (indicators(households, len(sums)) @ (shares.T @ y)).tocsc()
-        weighted = scale_rows(x, sizes).tocsr()
-        gram = products(weighted, x)
-        return cls(y, x, households, start, weighted, gram, *ordered_inverse(gram))
+    @cached_property
+    def x(self) -> Sparse:
+        if (households := self.households) is None:
+            return self.y
+        sizes = abs(self.start)
+        sums = np.bincount(households, sizes)
+        shares = indicators(households, len(sums), sizes / np.where(sums, sums, 1)[households])
+        return (indicators(households, len(sums)) @ (shares.T @ self.y)).tocsc()
 
-    def slopes(self, values: Sparse) -> Floats:
+    @cached_property
+    def gram(self) -> Sparse:
+        return self.x.T @ self._weighted
+
+    @cached_property
+    def inverse(self) -> Floats:
+        """The inverse of G on the kept constraints, with zeros for the others."""
+        return ordered_inverse(self.gram.toarray() * np.outer(self.allowed, self.allowed))
+
+    @cached_property
+    def kept(self) -> Booleans:
+        return np.diag(self.inverse) > 0
+
+    def slopes(self, values: Matrix) -> Floats:
         """Regress each column of values on the constraint vectors."""
-        return self.inverse @ products(self.weighted, values)
+        return ((values.T @ self._weighted) @ self.inverse).T
 
-    def leverages(self, inverse: Floats) -> Floats:
-        """Say how much of each person's fitted value is their own, from 0 to 1."""
-        rows = self.x.tocsr()
-        counts, found = np.diff(rows.indptr), np.zeros(len(self.start))
-        places = [(rows.indptr[:-1] + k).clip(max=rows.nnz - 1) for k in range(counts.max())]
-        terms = [(rows.indices[x], rows.data[x] * (k < counts)) for k, x in enumerate(places)]
-        for (i, first), (j, second) in product(terms, repeat=2):
-            found += first * second * inverse[i, j]
-        return (found * abs(self.start)).clip(0, 1)
+    def unmet(self) -> Floats:
+        """For each constraint that is not kept, say what the weights leave of the gaps to all.
 
-    def ties(self) -> Floats:
-        """Give, for each constraint left out, the combination of totals that is always zero."""
-        left_out = ~self.kept
-        return np.eye(len(left_out))[:, left_out] - self.inverse @ self.gram[:, left_out]
+        If it follows from the others, its column is in the null space of G.
+        """
+        return np.eye(len(self.kept))[:, ~self.kept] - self.inverse @ self.gram[:, ~self.kept]
 
     def linear(self, weights: Floats, targets: Floats) -> Floats:
-        """Close the gap between some weights and each row of targets, by chi-square calibration."""
-        moved = (self.weighted @ (self.inverse @ (targets - weights @ self.y).T)).T
+        """Close the gap between some weights and each row of targets."""
+        moved = (self._weighted @ (self.inverse @ (targets - weights @ self.y).T)).T
         moved += weights
         return moved
 
@@ -133,7 +130,7 @@ class Regression:
             return self.linear(self.start, targets)
         x, y, targets = self.x[:, self.kept], self._kept_y, targets[self.kept]
         sizes, magnitudes = abs(self.start), abs(y)
-        ridge = 1e-10 * self.gram[np.ix_(self.kept, self.kept)]  # for weights stuck on a bound
+        ridge = self._ridge.toarray()  # for weights stuck on a bound
         ridge *= np.clip(abs(targets).sum() / (sizes @ magnitudes).sum(), 1e-12, 1)
 
         def attempt(multipliers: Floats) -> tuple[Floats, Floats, Floats]:
@@ -143,14 +140,14 @@ class Regression:
 
         multipliers = np.zeros(len(targets))
         weights, derivatives, gaps = attempt(multipliers)
-        for _ in range(_MOST_NEWTON_STEPS):
+        for _ in range(100):
             scale = abs(targets) + abs(weights) @ magnitudes + np.finfo(float).tiny
             if (abs(gaps) <= 1e-12 * scale).all():
                 return weights
             curvature = (x.T @ scale_rows(x, sizes * derivatives)).toarray()
             step = np.linalg.solve(curvature + ridge, gaps)
             miss = linalg.norm(gaps / scale)
-            for _ in range(_MOST_HALVINGS):
+            for _ in range(40):
                 weights, derivatives, gaps = attempt(multipliers + step)
                 if gaps @ step >= 0 or linalg.norm(gaps / scale) < miss:
                     break
@@ -159,12 +156,25 @@ class Regression:
         return None
 
     def repeat(self, start: Floats, targets: Floats, adjustment: Adjustment | None) -> Floats:
-        """Calibrate a replicate. Where its own people cannot meet a total, the sample's step in."""
-        own = Regression.on(self._kept_y, start, self.households)
-        weights = own.solve(targets[self.kept], adjustment)
-        weights = own.linear(start, targets[self.kept]) if weights is None else weights
-        return weights if own.kept.all() else self.linear(weights, targets)
+        """Calibrate a replicate. Where its own people cannot meet a total, the sample's step in.
+
+        The linear method factorises G as a sparse matrix, so its time grows with the domains and
+        not with their cube.
+        """
+        own, kept_targets = Reweighting(self._kept_y, start, self.households), targets[self.kept]
+        if adjustment is None or (weights := own.solve(kept_targets, adjustment)) is None:
+            factorised = splu((own.gram + self._ridge).tocsc(), "MMD_AT_PLUS_A", 0)
+            weights = start + own._weighted @ factorised.solve(kept_targets - start @ own.y)
+        return self.linear(weights, targets)
+
+    @cached_property
+    def _weighted(self) -> Sparse:
+        return scale_rows(self.x, abs(self.start)).tocsr()
 
     @cached_property
     def _kept_y(self) -> Sparse:
         return self.y[:, self.kept]
+
+    @cached_property
+    def _ridge(self) -> Sparse:
+        return ROUNDING * self.gram[self.kept][:, self.kept]

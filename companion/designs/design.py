@@ -9,18 +9,19 @@ import pandas as pd
 from scipy import sparse
 
 from companion._core import checks
-from companion._core.arrays import Floats, Seed
+from companion._core.arrays import Booleans, Floats, Integers, Seed, indicators
 from companion._core.columns import Columns
 from companion._core.conditions import Recipe, work_out
-from companion.designs import stages
-from companion.designs.cells import Cells
 from companion.designs.estimator import Estimator
-from companion.designs.methods import Tables
 from companion.designs.replicates import Replicates
-from companion.designs.request import Request
+from companion.designs.strata import (
+    read_plan,
+    read_strata,
+    refuse_lonely_clusters,
+    within_certainty_clusters,
+)
+from companion.designs.tables import Tables
 from companion.designs.variance import Sparse
-
-MOST_WEIGHTS = 250_000_000
 
 
 class Design(Tables):
@@ -63,6 +64,8 @@ class Design(Tables):
         Fay's method with coefficient k, which is 0 in BRR  1 / (R (1 − k)²)
         Bootstrap, and the file from ``release_weights``    1 / R
         ==================================================  ==================
+    df
+        The degrees of freedom that a file's maker states. No estimate then gets more.
 
     Attributes
     ----------
@@ -71,7 +74,8 @@ class Design(Tables):
     weights : numpy.ndarray
         Each person's weight.
     df : int
-        The design's degrees of freedom: clusters minus strata, or the replicates' rank minus 1.
+        The design's degrees of freedom: as stated, or clusters minus strata, or the replicates'
+        rank minus 1.
 
     See Also
     --------
@@ -103,6 +107,7 @@ class Design(Tables):
         lonely: str = "refuse",
         replicates: checks.Names = None,
         replicate_scale: float | Sequence[float] | None = None,
+        df: int | None = None,
     ) -> None:
         checks.one_of(lonely, ["refuse", "conservative"], "lonely")
         self.columns = {"weights": weights, "clusters": clusters, "population": population}
@@ -112,18 +117,16 @@ class Design(Tables):
             " × ".join(map(str, names)) if names[1:] else next(iter(names), None)
         )
         self.data = data.assign()  # a copy, which pandas 3 makes only of what is later changed
-        self.replicated = replicates is not None or replicate_scale is not None
-        self.clustered = clusters is not None or self.replicated
-        if self.replicated and (weights is None or clusters is not None or population is not None):
+        replicated = replicates is not None or replicate_scale is not None
+        self.clustered = clusters is not None or replicated
+        if replicated and (weights is None or clusters is not None or population is not None):
             raise ValueError(
                 "replicates= goes with weights=, and replaces clusters= and population=."
             )
-        self.strata = stages.read_strata(data, names)
-        self.plan = plan = stages.read_plan(data, self.strata, clusters, population)
-        if lonely == "refuse" and not self.replicated:
-            stages.refuse_lonely_clusters(
-                plan, self.strata, "cluster" if self.clustered else "person"
-            )
+        self.strata = read_strata(data, names)
+        self.plan = plan = read_plan(data, self.strata, clusters, population)
+        if lonely == "refuse" and not replicated:
+            refuse_lonely_clusters(plan, self.strata, "cluster" if self.clustered else "person")
         if weights is not None:
             self.weights = checks.weights(data[weights])
         elif population is not None:
@@ -132,13 +135,13 @@ class Design(Tables):
             self.weights = np.ones(len(data))
         self._clusters = len(plan.cluster_strata) if clusters is not None else 0
         if clusters is not None:
-            self.plan = stages.within_certainty_clusters(plan, self.weights)
-        self.df, sets = len(self.plan.cluster_strata) - len(self.plan.population), None
-        if self.replicated:
-            sets = Replicates.read(self.data, replicates, replicate_scale, self.weights)
-            self.df = int(sets.df)
-        self.replicates = sets  # as given: a calibrated design's own are in its estimator
-        self.estimator = Estimator(self.plan, self.weights, sets)
+            self.plan = within_certainty_clusters(plan, self.weights)
+        self.df, self.replicates = len(self.plan.cluster_strata) - len(self.plan.population), None
+        if replicated:  # as given: a calibrated design's own are in its estimator
+            self.replicates = Replicates.read(self.data, replicates, replicate_scale, self.weights)
+            self.df = self.replicates.df
+        self.df = self.df if df is None else checks.whole_number(df, "df")
+        self.estimator = Estimator(self.plan, self.weights, self.replicates, max(self.df, 1))
 
     @property
     def modelled(self) -> list[str]:
@@ -174,7 +177,8 @@ class Design(Tables):
         derived = copy.copy(self)
         for name, recipe in recipes.items():
             refuse_taken_name(derived.data, name)
-            derived.data = derived.data.assign(**{name: work_out(recipe, derived._read(), name)})
+            columns = Columns(derived.data, self.estimator.labels)
+            derived.data = derived.data.assign(**{name: work_out(recipe, columns, name)})
         return derived
 
     def release_weights(self, replicates: int = 200, *, rng: Seed = None) -> pd.DataFrame:
@@ -212,10 +216,9 @@ class Design(Tables):
         ['weight', 'replicate_1', 'replicate_2']
         """
         count = checks.whole_number(replicates, "replicates", minimum=2)
-        checks.within_limit(
-            count * len(self.data), MOST_WEIGHTS, "weights", "Use fewer replicates."
-        )
-        drawn = self.estimator.released(count, checks.generator(rng))
+        checks.within_memory(count * len(self.data), "weights", "Use fewer replicates.")
+        rows = self.estimator.released(count, checks.generator(rng))
+        drawn = np.fromiter(rows, np.dtype((float, len(self.data))), count)
         names = [f"replicate_{k}" for k in range(1, count + 1)]
         frame = pd.DataFrame(drawn.T, self.data.index, names, copy=False)
         frame.insert(0, "weight", self.estimator.weights)
@@ -271,13 +274,28 @@ class Design(Tables):
             + f", representing {self.weights.sum():,.0f}; {self.df:,} degrees of freedom"
         )
 
-    def _read(self) -> Columns:
-        return Columns(self.data, self.estimator.labels)
-
-    def _answer(self, request: Request) -> tuple[pd.Index, Cells]:
-        return request.answer(self.estimator, self._read())
-
 
 def refuse_taken_name(data: pd.DataFrame, name: str) -> None:
     if name in data:
         raise ValueError(f"There is already a column {name!r}. Give the new one another name.")
+
+
+def fixed_sums(design: Design, groups: Integers, count: int) -> Booleans:
+    """Mark the groups of people whose sum of weights would be the same in every sample.
+
+    A stratum adds the same amount each time if it is counted in full, or if it lies within one
+    group and its weights are equal. Clusters of equal size may be luck, so they fix nothing.
+    Calibrated and replicate weights show for themselves what was controlled.
+    """
+    if design.calibrated or design.replicates:
+        return design.variances(indicators(groups, count)) == 0
+    if design.clustered:
+        return np.zeros(count, dtype=bool)
+    plan, weights = design.plan, design.weights
+    first = np.unique(plan.strata, return_index=True)[1][plan.strata]
+    differs = (groups != groups[first]) | ~np.isclose(weights, weights[first], atol=0)
+    random = (np.bincount(plan.strata, differs) > 0) & (plan.unsampled > 0)
+    # One person cannot show a difference, so such a stratum is taken to be like the others.
+    others = random[(plan.sampled > 1) & (plan.unsampled > 0)]
+    random[(plan.sampled == 1) & (plan.unsampled > 0)] = others.any() or not others.size
+    return np.bincount(groups, random[plan.strata], count) == 0

@@ -1,11 +1,11 @@
-"""Sort people into the cells of a table."""
+"""Sort people into the cells of a table, and lay out what each adds to them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import product
-from typing import Any
+from functools import cached_property
+from itertools import compress, product
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,16 @@ from scipy import sparse
 
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers, varying_groups
-from companion.designs.variance import Sparse
+from companion._core.columns import Columns
+from companion._core.conditions import Expression, Recipe, rows_where, work_out
+from companion.designs.variance import Sparse, scale_rows
+
+Where: TypeAlias = "Recipe | Mapping[str, Any] | pd.Series | np.ndarray | None"
 
 MARGIN = "All"
 BLANK = "(blank)"
 NOT_SAMPLED = "(not sampled)"
 MOST_CELLS = 1_000_000
-_MOST_PLACES = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,6 @@ class Factor:
 
     A filter is a factor with one level and no name, which the table's index does not show. If it
     picks labels of a column, ``source`` holds that column's factor and the code of each label.
-    ``beyond`` places the domains that have no sample, if they can be placed.
     """
 
     name: str | None
@@ -36,7 +38,6 @@ class Factor:
     codes: Integers
     margin: bool = False
     source: tuple["Factor", Integers] | None = None
-    beyond: Integers | None = None
 
     @classmethod
     def from_labels(
@@ -74,8 +75,7 @@ class Factor:
         if negated:
             wanted = ~wanted & [level not in (BLANK, NOT_SAMPLED) for level in self.levels]
         chosen = np.where(wanted, 0, -1)
-        beyond = None if self.beyond is None else chosen[self.beyond]
-        return Factor(None, [True], chosen[self.codes], source=(self, chosen), beyond=beyond)
+        return Factor(None, [True], chosen[self.codes], source=(self, chosen))
 
     def holds_whole(self, groups: Integers, rows: Booleans) -> Booleans:
         """Mark the labels that divide none of the groups, among some rows."""
@@ -87,8 +87,8 @@ class Factor:
         return np.append(whole[:-1], np.ones(int(self.margin), bool))
 
     def merges(self, groups: Integers) -> bool:
-        """Say whether it only puts whole groups together, as regions do states."""
-        return not len(varying_groups(self.codes, groups))
+        """Say whether its column only puts whole groups together, as regions do states."""
+        return not len(varying_groups((self.source[0] if self.source else self).codes, groups))
 
     def splits(self, groups: Integers) -> bool:
         """Say whether its column only divides groups, as counties do states."""
@@ -124,23 +124,20 @@ class Grid:
             for factor in self.factors
         ]
         rows, cells = [], []
-        checks.within_limit(
-            self.rows * math.prod(map(len, choices)),
-            _MOST_PLACES,
-            "places of people in cells",
-            "Ask for the margins as separate tables.",
-        )
+        remedy = "Ask for the margins as separate tables."
+        places = self.rows * math.prod(map(len, choices))
+        checks.within_memory(places, "places of people in cells", remedy)
         for codes in product(*choices):
             cell, inside = np.zeros(self.rows, np.int64), np.ones(self.rows, bool)
             for code, length in zip(codes, self.shape, strict=True):
                 cell, inside = cell * length + code, inside & (code >= 0)
             rows.append(np.flatnonzero(inside))
             cells.append(cell[inside])
-        places = np.concatenate(rows, dtype=np.int32), np.concatenate(cells, dtype=np.int32)
-        return sparse.csc_array((np.ones(len(places[0])), places), (self.rows, self.size))
+        entries = np.concatenate(rows, dtype=np.int32), np.concatenate(cells, dtype=np.int32)
+        return sparse.csc_array((np.ones(len(entries[0])), entries), (self.rows, self.size))
 
     @cached_property
-    def latest(self) -> dict[bytes, Any]:
+    def latest(self) -> dict[Any, Any]:
         """What a request last worked out for some cells, to spare it in the next data set."""
         return {}
 
@@ -157,10 +154,10 @@ class Grid:
 
     def allowed(self) -> Booleans:
         """Mark the cells whose labels no filter rules out. The others are empty by definition."""
-        allowed = np.ones(self.shape, bool)
-        for factor in self.factors:
-            if factor.source and (axis := self._axis_filtered_by(factor)) is not None:
-                np.moveaxis(allowed, axis, 0)[np.flatnonzero(factor.source[1] < 0)] = False
+        allowed, names = np.ones(self.shape, bool), [factor.name for factor in self.factors]
+        for column, chosen in (factor.source for factor in self.factors if factor.source):
+            if column.name in names:
+                np.moveaxis(allowed, names.index(column.name), 0)[np.flatnonzero(chosen < 0)] = 0
         return allowed.ravel()
 
     def adding(self, *factors: Factor) -> "Grid":
@@ -176,14 +173,6 @@ class Grid:
     def cells(self, places: Sequence[Integers], count: int) -> Integers:
         """Undo `places`, for that many cells."""
         return np.ravel_multi_index([np.zeros(count, np.int64), *places], (1, *self.shape))
-
-    def part(
-        self, kept: Sequence[Factor | None], rows: int, cells: Integers
-    ) -> tuple["Grid", Integers]:
-        """Make the grid of some of the factors, and find these cells in it."""
-        grid = Grid([factor for factor in kept if factor], rows)
-        places = [place for place, factor in zip(self.places(cells), kept, strict=True) if factor]
-        return grid, grid.cells(places, len(cells))
 
     def contrasts(self, minus: Mapping[str, Any]) -> list[Integers]:
         """List the cells that have no reference label, and their counterparts that have some.
@@ -202,25 +191,104 @@ class Grid:
             sides = [side[steps != 0] for side in [*sides, *(side + steps for side in sides)]]
         return sides
 
-    def typical(self, values: Floats, weights: Floats, strata: Integers) -> Floats:
-        """Guess each cell's weighted mean from those of its labels, for cells with few rows."""
-        overall = np.average(values, weights=weights)
-        effects: list[Floats] = []
-        for factor in self.factors:
-            # A label that cuts across strata may have people in any of them, so add a typical one.
-            extra = 0 if factor.merges(strata) else np.average(weights, weights=weights)
-            sums = factor.sums(weights * values) + extra * overall
-            expected = overall * (factor.sums(weights) + extra)
-            effect = np.divide(sums, expected, out=np.ones_like(sums), where=expected > 0)
-            if (axis := self._axis_filtered_by(factor)) is not None:
-                # Beside a label of the same column, the filter tells us only about the margin.
-                effects[axis][len(self.factors[axis].levels) :] *= effect
-                effect = np.ones(1)
-            effects.append(effect)
-        guess = reduce(np.multiply.outer, effects, np.array(overall))
-        return np.minimum(guess.ravel(), values.max())
 
-    def _axis_filtered_by(self, factor: Factor) -> int | None:
-        """Find the factor, if there is one, whose own labels this filter picks from."""
-        names, picked = [other.name for other in self.factors], factor.source
-        return names.index(picked[0].name) if picked and picked[0].name in names else None
+@dataclass(frozen=True)
+class Totals:
+    """The totals of each person's ``values`` in some cells, or without values, counts of people."""
+
+    grid: Grid
+    values: Floats | None
+    cells: Integers
+
+    @classmethod
+    def of(cls, grid: Grid, values: Floats | None = None) -> "Totals":
+        return cls(grid, values, np.arange(grid.size))
+
+    @cached_property
+    def members(self) -> Sparse:
+        everything = np.array_equal(self.cells, np.arange(self.grid.size))
+        return self.grid.members if everything else self.grid.members[:, self.cells]
+
+    @cached_property
+    def matrix(self) -> Sparse:
+        """What each person adds to each cell, before weighting."""
+        if self.values is None:
+            return self.members
+        matrix = scale_rows(self.members, self.values).copy()
+        matrix.eliminate_zeros()
+        return matrix
+
+    @property
+    def amounts(self) -> Floats:
+        return np.ones(self.grid.rows) if self.values is None else self.values
+
+    @property
+    def cases(self) -> Integers:
+        """How many people add something to each cell."""
+        return np.diff(self.matrix.indptr).astype(np.int64)
+
+    def part(self, kept: list[bool], values: Floats | None) -> tuple["Totals", Integers]:
+        """Keep the conditions of some factors, and lift the others: women in Vermont become women.
+
+        Many cells become the same one, so return the distinct ones and the place of each cell.
+        """
+        if all(kept):
+            whole = self if values is self.values else replace(self, values=values)
+            return whole, np.arange(len(self.cells))
+        grid = Grid(list(compress(self.grid.factors, kept)), self.grid.rows)
+        cells = grid.cells(list(compress(self.grid.places(self.cells), kept)), len(self.cells))
+        distinct, places = np.unique(cells, return_inverse=True)
+        return Totals(grid, values, distinct), places
+
+    def enclosing(self, groups: Integers) -> tuple["Totals", Integers]:
+        """Give, as `part` does, everyone in the groups whose people can enter each cell."""
+        return self.part([factor.merges(groups) for factor in self.grid.factors], None)
+
+    def made_of(self, groups: Integers, values: Floats | None, weights: Floats) -> Booleans:
+        """Mark the cells that add up the totals of these ``values`` in whole groups of people.
+
+        Each label must hold whole groups across the sample. So "women in Vermont" is not made of
+        states, even if everyone sampled there is a woman.
+        """
+        same = self.values is values or np.array_equal(self.values, values)  # type: ignore[arg-type]
+        made = np.full(len(self.cells), same) & (self.cases > 0)
+        for factor, places in zip(self.grid.factors, self.grid.places(self.cells), strict=True):
+            if made.any():
+                made &= factor.holds_whole(groups, weights != 0)[places]
+        return made
+
+
+def filters(where: Where, columns: Columns, factor_of: Callable[[str], Factor]) -> list[Factor]:
+    """Turn ``where`` into filters. ``factor_of`` sorts people by a named column."""
+    frame = columns.frame
+    if where is None:
+        return []
+    if isinstance(where, str):
+        conditions = Expression.read(where, frame, "where").conditions()
+        return [_filter(condition, columns, factor_of) for condition in conditions]
+    if not isinstance(where, Mapping):
+        condition = work_out(where, columns, "where") if callable(where) else where
+        return [Factor.keeping(rows_where(frame, condition))]
+    picks = []
+    for name in checks.columns(frame, list(where), "where"):
+        factor = factor_of(name)
+        labels = [None] if where[name] is None else checks.as_list(where[name])
+        picks.append(
+            factor.only(checks.position(x, factor.levels, f"where[{name!r}]") for x in labels)
+        )
+    return picks
+
+
+def _filter(condition: Expression, columns: Columns, factor_of: Callable[[str], Factor]) -> Factor:
+    """Pick labels as a mapping does, if possible, since that reaches labels with no sample."""
+    names = set(condition.columns.values())
+    if choice := condition.choice:
+        name = checks.column(columns.frame, choice.column, condition.role)
+        picked = choice.codes(columns.labels(name).categories.tolist(), condition.role)
+        return factor_of(name).only(picked, negated=choice.negated)
+    if len(names) == 1 and (name := names.pop()) in columns.given:
+        labels = columns.labels(name)
+        levels = pd.DataFrame({name: pd.Categorical(labels.categories, dtype=labels.dtype)})
+        picked = np.flatnonzero(rows_where(levels, condition.evaluate(levels))).tolist()
+        return factor_of(name).only(picked)
+    return Factor.keeping(rows_where(columns.frame, condition.evaluate(columns)))

@@ -1,6 +1,6 @@
 """Weighted quantiles, with Woodruff's interval."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -8,14 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from companion._core import checks, intervals
-from companion._core.arrays import Floats, Integers
+from companion._core.arrays import ROUNDING, Floats, Integers
 from companion._core.columns import Columns
-from companion.designs.cell_intervals import Support
-from companion.designs.cells import Estimated
-from companion.designs.estimator import Estimator
-from companion.designs.grids import Factor, Grid
+from companion.designs.cells import Cells
+from companion.designs.estimator import Estimator, Measured
+from companion.designs.grids import Factor, Grid, Totals
 from companion.designs.ratios import added_weight, answering, not_all_blank
-from companion.designs.totals import Totals
 from companion.designs.variance import Sparse, scale_columns
 
 
@@ -28,8 +26,7 @@ class Quantile:
     y: Floats
     shares: Floats
     labelled: bool
-    kind: str = "quantile"
-    outcomes: None = None
+    outcomes: list[Floats] = field(default_factory=list)
 
     @classmethod
     def read(
@@ -54,7 +51,7 @@ class Quantile:
     def members(self, cells: Integers) -> Sparse:
         return self._base(cells).members
 
-    def estimate(self, estimator: Estimator, cells: Integers, level: float) -> Estimated:
+    def measure(self, estimator: Estimator, cells: Integers, level: float) -> Measured:
         """Put an interval around the share of people below the quantile, and read it back off."""
         base, wanted = self._base(cells), self.shares[cells % len(self.shares)]
         members, everyone = base.members, estimator.weighted(base.members)
@@ -62,29 +59,39 @@ class Quantile:
         estimate = curve.inverse(wanted)
         share = estimator.weighted(curve.at_or_below(estimate)) / everyone
         size = np.where(everyone.estimate > 0, everyone.estimate, np.nan)
-        unit, variance = added_weight(estimator, base, members) / size, estimator.variance(share)
+        unit, variance = added_weight(estimator, base) / size, estimator.variance(share)
         # Where nobody sampled is above the quantile, the share's variance is the binomial one.
-        varies = share.estimate < 1 - 1e-12
+        varies, inner = share.estimate < 1 - ROUNDING, (wanted > 0) & (wanted < 1)
         error = np.sqrt(np.where(varies, variance, wanted * (1 - wanted) * unit))
         # A heap of equal values takes the share well past the one wanted. Go one person past it.
         centre = np.minimum(share.estimate, wanted + curve.heaviest_at(estimate) / size)
-        df = estimator.degrees_of_freedom(members, "subset")
-        reach = intervals.multiplier(df, level) * error
-        low, high = curve.inverse(centre - reach), curve.inverse(centre + reach)
-        slope = np.divide(high - low, 2 * reach, out=np.zeros(len(cells)), where=reach > 0)
-        known = np.isfinite(slope) & (varies | (slope == 0)) & (wanted > 0) & (wanted < 1)
+
+        # The standard error is R's, and so counts degrees of freedom as R does.
+        reach = intervals.multiplier(estimator.nominal_df(members), level) * error
+        width = curve.inverse(centre + reach) - curve.inverse(centre - reach)
+        slope = np.divide(width, 2 * reach, out=np.zeros(len(cells)), where=reach > 0)
+        known = np.isfinite(slope) & (varies | (slope == 0)) & inner
         slope = np.where(known, slope, 0)
-        found = estimator.statistic(
+        replicates = estimate - slope * (share.replicates - share.estimate)
+        influence = scale_columns(share.influence, -slope)
+
+        df, inflation = estimator.df_of_means(members)
+        reach = intervals.multiplier(df, level) * np.sqrt(inflation) * error
+        described = Cells.of(
+            "quantile",
             estimate,
-            scale_columns(share.influence, -slope),
-            estimate - slope * (share.replicates - share.estimate),
+            n=np.diff(members.indptr).astype(np.int64),
+            blank=self.blanks[base.cells],
+            df=df,
+            inflation=inflation,
+            # Heaped values can leave a quantile no room to move, and that is no census.
+            unit=np.where(known, np.where(slope > 0, slope, np.finfo(float).eps) * unit, np.nan),
+            low=np.where(inner, np.minimum(curve.inverse(centre - reach), estimate), np.nan),
+            high=np.where(inner, curve.inverse(centre + reach), np.nan),
         )
-        found = replace(found, unsampled=estimator.total(base).unsampled)
-        n = np.diff(members.indptr).astype(np.int64)
-        # Heaped values can leave a quantile no room to move, and that is no census.
-        unit = np.where(known, np.where(slope > 0, slope, np.finfo(float).eps) * unit, np.nan)
-        limits = np.where((wanted > 0) & (wanted < 1), [np.minimum(low, estimate), high], np.nan)
-        return Estimated(found, Support(n, n, self.blanks[base.cells], df, unit), members, limits)
+        return Measured(
+            estimator.statistic(estimate, influence, replicates, base), described, members
+        )
 
     def _base(self, cells: Integers) -> Totals:
         return Totals(self.people, None, cells // len(self.shares))
@@ -114,7 +121,7 @@ class _Distributions:
     def inverse(self, shares: Floats) -> Floats:
         """Find the least value that reaches each share, or NaN for one outside 0 to 1."""
         inside = self.defined & (shares >= 0) & (shares <= 1)
-        wanted = 2 * np.arange(self.count) + np.where(inside, shares, 0) - 1e-10
+        wanted = 2 * np.arange(self.count) + np.where(inside, shares, 0) - ROUNDING
         return np.where(inside, self.values[np.searchsorted(self.heights, wanted)], np.nan)
 
     def at_or_below(self, values: Floats) -> Sparse:

@@ -1,22 +1,20 @@
 """Weighted linear, logistic and Poisson regressions, with the design's variance."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
 from companion._core import checks
-from companion._core.arrays import Booleans
+from companion._core.arrays import Booleans, Floats, Integers
 from companion._core.columns import Columns
-from companion.designs.cell_intervals import Support
-from companion.designs.cells import Cells, Estimated
-from companion.designs.estimator import Estimator
-from companion.designs.formulas import Model, read_formula
-from companion.designs.glm import FAMILIES, fit_glm
-from companion.designs.request import Where, cells_of, filters
+from companion.designs.cells import Cells, JointTests
+from companion.designs.estimator import Estimator, Measured, Question
+from companion.designs.formulas import read_formula
+from companion.designs.glm import FAMILIES, GlmFit, Model, fit_glm
+from companion.designs.grids import Where, filters
 
 
 @dataclass(frozen=True)
@@ -27,65 +25,100 @@ class Regression:
     family: str
     where: Where
     level: float
+    interval: str
 
     def __post_init__(self) -> None:
         checks.one_of(self.family, FAMILIES, "family")
+        checks.one_of(self.interval, ["fab", "residual"], "interval")
         checks.level(self.level)
 
     def answer(self, estimator: Estimator, columns: Columns) -> tuple[pd.Index, Cells]:
         model = self._model(estimator, columns)
-        rows, matrix, count = model.rows, model.matrix, len(model.matrix.names)
-        fit = fit_glm(model, self.family, estimator.weights[rows])
-        estimate, influence = fit.coefficients, fit.sensitivity()
-        influence *= fit.residuals
-        if not rows.all():
-            influence, own = np.zeros((count, len(rows))), influence
-            influence[:, rows] = own
-        # A replicate that drops a whole level has no fit, and keeps this first-order one.
-        replicates = estimate + estimator.replicate(influence.T)
-        for k, own in enumerate(estimator.replicates.weights if estimator.replicates else []):
-            if (refitted := fit.refit(own[rows])) is not None:
-                replicates[k] = refitted
+        question = Question(partial(self._measure, model), [], self.interval, self.level)
+        return pd.Index(model.matrix.names, name="term"), estimator.answer(question)
 
-        found = estimator.statistic(estimate, influence.T, replicates)
-        people = np.flatnonzero(rows)
-        members = sparse.csc_array((np.ones(len(people)), people, [0, len(people)]), (len(rows), 1))
-        df = max(estimator.degrees_of_freedom(members, "subset")[0] + 1 - count, 1)
-        unit = np.array([abs(estimator.weights * row).max() for row in influence])
-        n, unit = matrix.people(rows[rows]), unit * estimator.plan.unsampled.max()
-        support = Support(*(np.full(count, x) for x in (n, n, model.blanks, df, unit)))
-        estimated = Estimated(found, support, members)
-        cells = cells_of(estimator, estimated, None, "coefficient", "residual", self.level)
-        cells = replace(cells, covariance=estimator.covariance(found), terms=matrix.terms)
-        return pd.Index(matrix.names, name="term"), with_tests(cells, _wald)
-
-    def people(self, estimator: Estimator, columns: Columns, rows: Booleans) -> Any:
+    def people(self, estimator: Estimator, columns: Columns, rows: Booleans) -> Integers:
+        """Count the people among some rows that each coefficient rests on."""
         model = self._model(estimator, columns)
         return model.matrix.people(rows[model.rows])
 
     def _model(self, estimator: Estimator, columns: Columns) -> Model:
-        kept = [factor.codes >= 0 for factor in filters(self.where, estimator, columns)]
-        included = np.all([estimator.weights != 0, *kept], axis=0)
+        kept = filters(self.where, columns, partial(estimator.factor, columns))
+        included = np.all([estimator.weights != 0, *(x.codes >= 0 for x in kept)], axis=0)
         return read_formula(self.formula, columns, included)
 
+    def _measure(self, model: Model, estimator: Estimator) -> Measured:
+        """A person's influence on the coefficients is information^-1 x times their residual."""
+        rows, weights = model.rows, estimator.weights[model.rows]
+        fit = fit_glm(model, self.family, weights)
+        estimate, sensitivity = fit.coefficients, fit.sensitivity()
+        influence = _for_everyone(sensitivity * fit.residuals, rows)
+        # A replicate that drops a whole level has no fit, and keeps this first-order one.
+        replicates = estimate + estimator.replicate(influence)
+        for k, own in enumerate(estimator.replicates.weights if estimator.replicates else []):
+            if (refitted := fit.refit(own[rows])) is not None:
+                replicates[k] = refitted
+        found = estimator.statistic(estimate, influence, replicates)
+        covariance = estimator.covariance(found)
+        variance = np.diag(covariance).clip(0)
 
-def with_tests(cells: Cells, joint: Callable[[Cells, Any], float]) -> Cells:
-    """Test that each coefficient is zero, and that all those of one term are."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        t = abs(cells.estimate) / np.sqrt(cells.errors.variance)
-    alone, terms = 2 * special.stdtr(cells.support.df, -t), np.array(cells.terms)
-    together = alone.copy()
-    for term in np.flatnonzero(np.bincount(terms) > 1):
-        together[terms == term] = joint(cells, np.flatnonzero(terms == term))
-    return replace(cells, columns=cells.columns | {"p_value": alone, "joint_p_value": together})
+        sensitivity *= weights * np.sqrt(fit.variances)
+        loadings = _for_everyone(sensitivity, rows)
+        df, inflation = estimator.degrees_of_freedom(
+            loadings, lambda: estimator.plan.used_by_fit(loadings, _basis(fit, weights))
+        )
+        unsampled = estimator.plan.unsampled[estimator.plan.strata[rows]]
+        pooled, borrowed = _pooled_variance(fit, sensitivity**2 @ unsampled, df)
+        shortfall = (pooled - variance * inflation).clip(0)
+        inflation += borrowed * shortfall / np.where(variance > 0, variance, np.inf)
+
+        people = np.flatnonzero(rows)
+        members = sparse.csc_array((np.ones(len(people)), people, [0, len(people)]), (len(rows), 1))
+        joint = JointTests(
+            model.matrix.terms,
+            estimate,
+            covariance * np.sqrt(np.outer(inflation, inflation)),
+            df,
+            estimator.df if rows.all() else estimator.nominal_df(members).item(),
+        )
+        described = Cells.of(
+            "coefficient",
+            estimate,
+            joint,
+            variance=variance,
+            n=model.matrix.people(rows[rows]),
+            blank=model.blanks,
+            df=df,
+            inflation=inflation,
+            unit=np.sqrt(pooled / len(people)),
+        )
+        return Measured(found, described, members)
 
 
-def _wald(cells: Cells, rows: Any) -> float:
-    assert cells.covariance is not None
-    block = cells.covariance[np.ix_(rows, rows)]
-    scale = np.sqrt(np.diag(block).clip(np.finfo(float).tiny))
-    correlation, t = block / np.outer(scale, scale), cells.estimate[rows] / scale
-    if np.linalg.eigvalsh(correlation)[0] < 1e-10:  # more coefficients than clusters
-        return np.nan
-    statistic = t @ np.linalg.solve(correlation, t) / len(rows)
-    return special.fdtrc(len(rows), cells.support.df[0], statistic)
+def _pooled_variance(fit: GlmFit, squared_loadings: Floats, df: Floats) -> tuple[Floats, Floats]:
+    """Give each coefficient's variance if all residuals were alike, and how far to heed it.
+
+    A rare level that misses the long tail of an outcome has both a low mean and a low variance. So
+    the whole sample's variance counts for as many degrees of freedom as the residuals have excess
+    kurtosis, which is none if they are normal. It may widen an interval, and never narrows one.
+    """
+    squares = fit.residuals**2 / fit.variances.clip(np.finfo(float).eps)
+    dispersion = squares.mean()
+    excess = max(squares @ squares / len(squares) / (dispersion**2 or 1) - 3, 0)
+    return dispersion * squared_loadings, excess / (excess + df)
+
+
+def _basis(fit: GlmFit, weights: Floats) -> Floats:
+    """Give an orthonormal basis of the regressors, times the roots of the working weights."""
+    x = fit.model.matrix.orthonormal[0] * np.sqrt(abs(weights) * fit.variances)
+    whitener = np.linalg.inv(np.linalg.cholesky(x @ x.T))
+    return _for_everyone(x, fit.model.rows) @ whitener.T
+
+
+def _for_everyone(values: Floats, rows: Booleans) -> Floats:
+    """Turn a column for each of some rows into a row for each person, with zeros for the rest."""
+    if rows.all():
+        return values.T
+    spread = np.zeros((len(values), len(rows)))
+    spread[:, rows] = values
+    return spread.T

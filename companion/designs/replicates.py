@@ -1,14 +1,17 @@
 """Replicate weights, whose spread measures the sampling variance."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from companion._core import checks
-from companion._core.arrays import Floats, Integers
-from companion.designs.variance import ROUNDING, Matrix, Sums, row_totals
+from companion._core.arrays import ROUNDING, Floats, Integers
+from companion.designs.variance import Matrix, Sums
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Replicates:
 
     weights: Floats
     scales: Floats
-    df: float
+    df: int
 
     @classmethod
     def read(
@@ -47,7 +50,7 @@ class Replicates:
                 f"The replicates add up to {ratio:.3g} times the weights. They must be whole "
                 "weights in the same units: if they are factors, multiply each by the weight."
             )
-        return cls(weights, np.broadcast_to(scales, len(names)), max(_rank(weights) - 1.0, 1.0))
+        return cls(weights, np.broadcast_to(scales, len(names)), max(_rank(weights) - 1, 1))
 
     def units(self, groups: Integers, count: int) -> Integers:
         """Count the clusters that the replicates tell apart in each group of people."""
@@ -57,18 +60,49 @@ class Replicates:
 
     def totals(self, values: Matrix) -> Floats:
         """Give a row of weighted totals for each replicate."""
-        return row_totals(self.weights, values)
+        if not sparse.issparse(values):
+            return self.weights @ values
+        by_person = values.tocsr().T.tocoo()  # which reads each row in order, and copies none
+        return np.array([by_person @ row for row in self.weights]).reshape(len(self.weights), -1)
 
     def sums(self, replicated: Floats, estimate: Floats) -> Sums:
         """Scale the deviations from the full estimate, so that their squares add to a variance."""
         deviations = np.nan_to_num(replicated - estimate)
-        deviations[abs(deviations) <= 100 * ROUNDING * abs(estimate)] = 0
-        return Sums.of_deviations(deviations * np.sqrt(self.scales)[:, None])
+        deviations[abs(deviations) <= 10 * ROUNDING * abs(estimate)] = 0
+        return Sums(deviations * np.sqrt(self.scales)[:, None], deviations[:0])
 
-    def bootstrap(self, full: Floats, count: int, rng: np.random.Generator) -> Floats:
-        """Mix the deviations with random signs, which gives rows of weights that vary as much."""
-        signs = rng.choice([-1.0, 1.0], (count, len(self.scales))) * np.sqrt(self.scales)
-        return full + signs @ (self.weights - full)
+    def degrees_of_freedom(self, loadings: Matrix, full: Floats) -> Floats:
+        """Give Satterthwaite's tr(M)^2 / tr(M^2) for each column a of loadings.
+
+        M = D diag(a^2) D', where D holds the scaled deviations of the replicates' factors. So tr(M)
+        is a sum over people, and tr(M^2) is a sum over people and another over pairs of them. In a
+        large cell, all three are scaled up from people who are evenly spaced through the file.
+        """
+        columns, found = sparse.csc_array(loadings), []
+        most = max(2**19 // len(self.scales) ** 2, 64)
+        for start, stop in pairwise(columns.indptr):
+            some = slice(None, None, (stop - start) // most + 1)
+            people, a = columns.indices[start:stop][some], columns.data[start:stop]
+            factors = self.weights[:, people] / np.where(full[people] != 0, full[people], np.inf)
+            deviations = (factors - 1) * a[some] * np.sqrt(self.scales)[:, None]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                scale = np.nan_to_num(_trace_terms(a[None]) / _trace_terms(a[None, some]))
+                squared_trace, own, pairs = _trace_terms(deviations) * scale
+                found.append(squared_trace / (own + pairs))
+        return np.array(found)
+
+    def bootstrap(self, full: Floats, count: int, rng: np.random.Generator) -> Iterator[Floats]:
+        """Mix the deviations with random signs, which gives factors that vary as much."""
+        for signs in rng.choice([-1.0, 1.0], (count, len(self.scales))) * np.sqrt(self.scales):
+            change = signs @ self.weights - signs.sum() * full
+            yield 1 + change / np.where(full != 0, full, np.inf)
+
+
+def _trace_terms(deviations: Floats) -> Floats:
+    """For M = D D', give tr(M)^2, and the parts of tr(M^2) that come from people and from pairs."""
+    lengths = (deviations**2).sum(axis=0)
+    both = ((deviations @ deviations.T) ** 2).sum()
+    return np.array([lengths.sum() ** 2, lengths @ lengths, max(both - lengths @ lengths, 0)])
 
 
 def _rank(weights: Floats) -> int:

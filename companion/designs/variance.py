@@ -5,6 +5,7 @@ few cells, so the work grows with people plus cells and not with their product.
 """
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -12,15 +13,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from companion._core.arrays import Floats, Integers, indicators
+from companion._core.arrays import ROUNDING, Floats, Integers, indicators
 
 Sparse: TypeAlias = Any
 """A SciPy sparse array."""
 Matrix: TypeAlias = Any
 """A sparse array, or a full one, as the scores of a regression are."""
-
-# A sum of squares that is this small beside the terms that made it is rounding error.
-ROUNDING = 1e-11
 
 
 def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
@@ -37,25 +35,15 @@ def scale_columns(matrix: Sparse, factors: Floats) -> Sparse:
     return _with_entries(by_column, by_column.data * factors.repeat(np.diff(by_column.indptr)))
 
 
-def squares(matrix: Matrix, weights: Floats) -> Floats:
-    """Take each column's weighted sum of squares."""
-    if not sparse.issparse(matrix):
-        return weights @ matrix**2
-    return weights @ _with_entries(matrix, matrix.data**2)  # `power` would first sort every column
+def squared(matrix: Matrix) -> Matrix:
+    """Square each entry. A sparse array's own ``power`` would first sort every column."""
+    return _with_entries(matrix, matrix.data**2) if sparse.issparse(matrix) else matrix**2
 
 
 def products(by_row: Matrix, by_column: Matrix) -> Floats:
     """Multiply the transpose of one matrix by another, in the order that converts neither."""
     found = by_column.T @ by_row
     return (found.toarray() if sparse.issparse(found) else found).T
-
-
-def row_totals(weights: Floats, values: Matrix) -> Floats:
-    """Total the columns of values under each row of weights, which are too many to copy."""
-    if not sparse.issparse(values):
-        return weights @ values
-    by_person = values.tocsr().T.tocoo()  # which reads each row in order, and with no branching
-    return np.array([by_person @ row for row in weights]).reshape(len(weights), -1)
 
 
 def _with_entries(matrix: Sparse, entries: Floats) -> Sparse:
@@ -74,19 +62,14 @@ class Sums:
     clusters: Matrix
     strata: Matrix
 
-    @classmethod
-    def of_deviations(cls, deviations: Floats) -> "Sums":
-        """Hold rows whose sum of squares is already a variance."""
-        return cls(deviations, deviations[:0])
-
     @cached_property
     def _by_row(self) -> list[Matrix]:
         return [x.tocsr() if sparse.issparse(x) else x for x in (self.clusters, self.strata)]
 
     def variance(self) -> Floats:
         """Find the variance of each column's total."""
-        raw, centres = (squares(x, np.ones(x.shape[0])) for x in (self.clusters, self.strata))
-        return np.where(raw - centres > ROUNDING / 100 * raw, raw - centres, 0.0)
+        raw, centres = (np.ones(x.shape[0]) @ squared(x) for x in (self.clusters, self.strata))
+        return np.where(raw - centres > ROUNDING / 1000 * raw, raw - centres, 0.0)
 
     def covariance(self, other: "Sums") -> Floats:
         """Find the covariance of each of these totals with each of the others."""
@@ -121,28 +104,45 @@ class Plan:
         return 1 - self.sampled / self.population
 
     def sums(self, values: Matrix, weights: Floats) -> Sums:
-        """Weight each column of values, and add it up by cluster and by stratum."""
-        clusters, strata = self._add_up(scale_rows(values, weights * self._scales[self.strata]))
+        """Weight each column of values, and add it up by cluster and by stratum.
+
+        The variance is the sum over strata of (1 - n / N) n / (n - 1) times the sum of squares of
+        their n clusters' totals about their mean (chapter 9).
+        """
+        clusters, strata = self.add_up(scale_rows(values, weights * self._scales))
         return Sums(clusters, scale_rows(strata, np.sqrt(self._centring)))
 
-    def degrees_of_freedom(self, members: Sparse, rule: str) -> Floats:
-        """Count clusters minus strata for each column of members.
+    def variance_moments(self, loadings: Matrix) -> tuple[Matrix, Matrix]:
+        """Say what each stratum adds to the mean of a variance estimate, and to half its variance.
 
-        A ``"total"`` draws on every cluster of the strata that it touches. A ``"ratio"`` also has
-        fewer than its own clusters. A ``"subset"`` counts only its own, as R's ``degf`` does.
+        The estimate is the sum of a y, where a is a column of ``loadings`` and the y are taken to
+        be independent standard normals. With s the sum of a^2 in each of a stratum's n clusters,
+        these are sum(s) and [n (n - 2) sum(s^2) + sum(s)^2] / (n - 1)^2 (Bell and McCaffrey 2002).
         """
-        clusters, strata = self._add_up(members)
-        df = (self.sampled - 1) @ strata.astype(bool)
-        df = np.where(df > 0, df, (self.sampled - 1).sum())
-        own = np.diff(clusters.indptr)
-        if rule != "total":
-            df = np.minimum(df, own - 1)
-        if rule == "subset":
-            df = np.where(own > np.diff(strata.indptr), own - np.diff(strata.indptr), df)
-        return np.maximum(df, 1).astype(float)
+        clusters, strata = self.add_up(squared(loadings))
+        centring = np.where(self.sampled > 1, 1 / np.maximum(self.sampled - 1, 1) ** 2, 0)
+        own = scale_rows(self._adders[1] @ squared(clusters), 1 - centring)
+        noise = own + scale_rows(squared(strata), centring)
+        return scale_rows(strata, self.unsampled), scale_rows(noise, self.unsampled**2)
 
-    def bootstrap(self, count: int, rng: np.random.Generator) -> Floats:
-        """Draw Rao and Wu's factors on the weights, with a row for each replicate.
+    def used_by_fit(self, loadings: Floats, basis: Floats) -> Floats:
+        """Find the variance that a fit takes from the residuals, for each column a of loadings.
+
+        It is the sum of the design variances of the totals of a q, over the columns q of ``basis``.
+        """
+        into_clusters, into_strata = self._adders
+        lengths, used = np.einsum("ij,ij->i", basis, basis), []
+        for a in loadings.T * self._scales:
+            if into_clusters is None:  # each person is a cluster, which spares a product
+                raw, strata = a**2 @ lengths, _with_entries(into_strata, a) @ basis
+            else:
+                clusters = _with_entries(into_clusters, a) @ basis
+                raw, strata = (clusters**2).sum(), into_strata @ clusters
+            used.append(raw - (self._centring @ strata**2).sum())
+        return np.array(used)
+
+    def bootstrap(self, count: int, rng: np.random.Generator) -> Iterator[Floats]:
+        """Draw Rao and Wu's factors on the weights, for one replicate at a time.
 
         Each stratum draws one cluster fewer than it has, with replacement. A lone cluster is
         doubled or dropped, which measures it from zero.
@@ -152,17 +152,22 @@ class Plan:
         drawing = np.repeat(np.arange(len(starts)), self.sampled - 1)
         n, root = self.sampled[self.cluster_strata], np.sqrt(self.unsampled)[self.cluster_strata]
         first, among, lone = starts[drawing], self.sampled[drawing] * 1.0, np.flatnonzero(n == 1)
-        each, factors = root * n / np.maximum(n - 1, 1), np.empty((count, len(self.clusters)))
-        for row in factors:
+        each = root * n / np.maximum(n - 1, 1)
+        for _ in range(count):
             picks = first + (rng.random(len(drawing)) * among).astype(int)
             times = np.bincount(order.take(picks), minlength=len(n))
             times[lone] = 2 * rng.integers(2, size=len(lone))
-            row[:] = (1 - root + each * times).take(self.clusters)
-        return factors
+            yield (1 - root + each * times).take(self.clusters)
+
+    def add_up(self, values: Matrix) -> tuple[Matrix, Matrix]:
+        """Sum each column within clusters, and within strata."""
+        into_clusters, into_strata = self._adders
+        clusters = values if into_clusters is None else into_clusters @ values
+        return clusters, into_strata @ clusters
 
     @cached_property
     def _scales(self) -> Floats:
-        return np.sqrt(self.unsampled * self.sampled / np.maximum(self.sampled - 1, 1))
+        return np.sqrt(self.unsampled * self.sampled / np.maximum(self.sampled - 1, 1))[self.strata]
 
     @cached_property
     def _centring(self) -> Floats:
@@ -176,8 +181,3 @@ class Plan:
             None if alone else indicators(self.clusters, len(self.cluster_strata)).T,
             indicators(self.cluster_strata, len(self.population)).T,
         )
-
-    def _add_up(self, values: Matrix) -> tuple[Matrix, Matrix]:
-        into_clusters, into_strata = self._adders
-        clusters = values if into_clusters is None else into_clusters @ values
-        return clusters, into_strata @ clusters

@@ -117,8 +117,8 @@ class _SetColumns(Columns):
         if not self._sets.is_imputed([name]):
             return [super()._read_labels(name)] * len(frames)
         labels = checks.labels(pd.concat([frame[name] for frame in frames]), blanks=True)
-        if name in self._given:
-            labels = labels.set_categories(self._given[name].categories)
+        if name in self.given:
+            labels = labels.set_categories(self.given[name].categories)
         return [labels[k : k + people] for k in range(0, len(labels), people)]
 
 

@@ -17,8 +17,7 @@ from companion.areas.results import AreaFit
 from companion.calibration.calibrate import calibrate
 from companion.designs.cells import Cells
 from companion.designs.design import Design, refuse_taken_name
-from companion.designs.methods import Tables
-from companion.designs.request import Request
+from companion.designs.tables import Request, Tables
 from companion.imputed.areas import ImputedAreas
 from companion.imputed.completed import CompletedSets
 from companion.imputed.congeniality import refuse_bias
@@ -239,7 +238,7 @@ class ImputedDesign(Tables):
         sets, labels = self._sets, self.designs[0].estimator.labels
         if callable(where := request.where):
             sets = sets.deriving("(where)", where, labels)
-            request = replace(request, where="`(where)`")  # type: ignore[type-var]
+            request = replace(request, where="`(where)`")
         elif isinstance(where, pd.Series | np.ndarray | list):
             raise ValueError(
                 "where: give an expression, such as 'age >= 65', that can be worked out in each "
@@ -263,7 +262,7 @@ class ImputedDesign(Tables):
         cells = pool_cells(each, request.people(estimators[0], reads[0], ~imputed), request.level)
         if all(name in sets.imputed for name in sets.origins([*amounts, *groups])):
             # Every missing answer was imputed, so a blank is a question that does not apply.
-            cells = replace(cells, support=replace(cells.support, blank=0 * cells.support.blank))
+            cells = replace(cells, blank=0 * cells.blank)
         return index, cells
 
     def _refuse_bias(

@@ -1,58 +1,58 @@
 """Pool the cells that a design made from each completed data set."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from companion._core import intervals
-from companion._core.arrays import Floats
-from companion._core.fab import Evidence
-from companion.designs.cells import Cells, combine
-from companion.designs.regression import with_tests
-from companion.imputation.pooling import Pooled, pool
+from companion._core import fab, intervals, rubin
+from companion._core.arrays import ROUNDING, Floats, Integers
+from companion.calibration.cells import FabCells
+from companion.designs.cells import Cells, JointTests, combine
 
 
-def pool_cells(sets: list[Cells], answered: Floats, level: float) -> Cells:
+@dataclass(frozen=True)
+class PooledTests(JointTests):
+    """Joint tests by D1, from a row of estimates for each set and their mean covariance."""
+
+    def p_value(self, rows: Integers, covariance: Floats, df: float) -> float:
+        return rubin.wald_test(self.estimate[:, rows], covariance, df)[2]
+
+
+def pool_cells(sets: list[Cells], answered: Integers, level: float) -> Cells:
     """Pool the estimates by Rubin's rules, and average what else their intervals need.
 
     ``answered`` counts each cell's people with nothing imputed.
     """
     each, average = combine(sets, np.array), combine(sets, _average)
-    pooled = pool(each.estimate, each.errors.variance, average.support.df)
+    pooled = rubin.combine(each.estimate, each.variance, average.df)
+    cautious = rubin.combine(each.estimate, each.variance * each.inflation, average.df)
     # A cell that the imputations move by rounding alone keeps all that its design gave it.
-    still = ~(pooled.between > (1e-12 * pooled.estimate) ** 2)
-    kind = average.kind if all(x.kind == average.kind for x in sets) else "other"
-    errors = replace(
-        average.errors, variance=np.where(still, average.errors.variance, pooled.standard_error**2)
-    )
-    if errors.limits is not None:
-        stretched = _stretched(average, pooled, kind, level)
-        errors = replace(errors, limits=np.where(still, errors.limits, stretched))
-    if errors.evidence is not None:
-        errors = replace(errors, evidence=_evidence(each.errors.evidence, errors, average.estimate))
-    df = np.where(still | np.isnan(pooled.df), average.support.df, pooled.df)
-    lost = np.where(still, 0, pooled.missing_information)
+    moved = pooled.between > (ROUNDING / 100 * pooled.estimate) ** 2
+    variance = np.where(moved, pooled.variance, average.variance)
+    low, high = np.where(moved, _stretched(average, cautious, level), [average.low, average.high])
+    lost = np.where(moved, pooled.missing_information, 0)
     cells = replace(
         average,
-        kind=kind,
-        errors=errors,
-        support=replace(average.support, df=df),
-        columns={"answered": answered, "missing_information": lost},
+        kind=average.kind if all(x.kind == average.kind for x in sets) else "other",
+        variance=variance,
+        inflation=np.divide(cautious.variance, variance, average.inflation, where=moved),
+        df=np.where(moved & ~np.isnan(cautious.df), cautious.df, average.df),
+        least=each.least.min(axis=0),
+        most=each.most.max(axis=0),
+        low=low,
+        high=high,
+        synthetic=average.synthetic | ((answered == 0) & (average.n > 0) & (variance > 0)),
+        columns={"answered": answered, "missing_information": lost} | average.columns,
     )
-    if each.covariance is None:
-        return cells
-    if still.all():
-        return replace(cells, columns=cells.columns | average.columns)
-    together = pool(each.estimate, each.covariance, average.support.df)
-
-    def joint(_: Cells, rows: Any) -> float:
-        try:
-            return together.test(rows).p_value
-        except ValueError:  # more coefficients than clusters
-            return np.nan
-
-    return with_tests(cells, joint)
+    if (joint := average.joint) and moved.any():
+        tests = PooledTests(
+            joint.terms, each.joint.estimate, joint.covariance, joint.df, joint.design_df
+        )
+        cells = replace(cells, joint=tests)
+    if evidence := [x.evidence for x in sets if isinstance(x, FabCells)]:
+        cells = replace(cells, evidence=fab.pooled(evidence, level))
+    return cells
 
 
 def _average(arrays: list[Any]) -> Any:
@@ -62,28 +62,11 @@ def _average(arrays: list[Any]) -> Any:
     return stacked.all(axis=0) if stacked.dtype == bool else stacked.mean(axis=0)
 
 
-def _stretched(average: Cells, pooled: Pooled, kind: str, level: float) -> Floats:
+def _stretched(average: Cells, pooled: rubin.Combined, level: float) -> Floats:
     """Widen the cells' own limits by Rubin's rules, which keeps their skew."""
-    estimate, limits = average.estimate, average.errors.limits
-    assert limits is not None
+    estimate, limits = average.estimate, np.array([average.low, average.high])
     with np.errstate(divide="ignore", invalid="ignore"):
-        own = intervals.multiplier(average.support.df, level) * np.sqrt(pooled.within)
-        reach = intervals.multiplier(pooled.df, level) * pooled.standard_error
+        own = intervals.multiplier(average.df, level) * np.sqrt(pooled.within)
+        reach = intervals.multiplier(pooled.df, level) * np.sqrt(pooled.variance)
         skew = np.where(own > 0, (limits - estimate) / own, [[-1], [1]])
-    least = np.where((kind in ("count", "share", "amount")) & (limits[0] >= 0), 0, -np.inf)
-    most = np.where((kind == "share") & (limits[1] <= 1), 1, np.inf)
-    return np.where(np.isnan(limits), np.nan, np.clip(estimate + reach * skew, least, most))
-
-
-def _evidence(each: Evidence, errors: Any, estimate: Floats) -> Evidence:
-    """Pool the direct estimates as well as the posteriors."""
-    direct = pool(each.direct, each.direct_variance, errors.evidence.df)
-    moved = direct.between > (1e-12 * direct.estimate) ** 2
-    return replace(
-        errors.evidence,
-        direct_variance=direct.standard_error**2,
-        mean=estimate,
-        variance=errors.variance,
-        df=np.where(moved, direct.df, errors.evidence.df),
-        n=each.n.min(axis=0),
-    )
+    return np.where(np.isnan(limits), np.nan, estimate + reach * skew)

@@ -8,7 +8,7 @@ import companion as cp
 from companion.areas import fit as areas_module
 from companion.areas.direct import Direct
 from companion.areas.layout import Layout
-from companion.designs.strata import fixed_sums
+from companion.designs.design import fixed_sums
 from tests.samples import design_of, labour_force
 
 CENSUS = cp.datasets.simulate_census(people=120_000)

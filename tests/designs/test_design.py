@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import companion as cp
-from companion.designs import request
+from companion.designs import tables
 from tests.samples import design_of, labour_force, stratified_covariance, villages
 
 COLUMNS = {"weights": "weight", "strata": "region", "clusters": "village"}
@@ -165,7 +165,7 @@ def test_working_in_blocks_changes_nothing(monkeypatch):
     design = design_of(labour_force())
     options = {"by": ["state", "sex"], "margins": True, "minus": {"job": "a"}}
     whole = design.proportion("job", **options)
-    monkeypatch.setattr(request, "NUMBERS_AT_ONCE", 3000)
+    monkeypatch.setattr(tables, "NUMBERS_AT_ONCE", 3000)
     assert_frame_equal(design.proportion("job", **options), whole)
 
 

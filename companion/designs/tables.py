@@ -1,24 +1,138 @@
-"""The tables that every design offers."""
+"""The tables that every design offers, and how each is answered, a block of cells at a time."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 
 from companion._core import checks
-from companion.designs.cells import Cells
-from companion.designs.grids import MARGIN
+from companion._core.arrays import Booleans, Floats, Integers
+from companion._core.columns import Columns
+from companion.designs.cells import Cells, combine
+from companion.designs.estimator import Estimator, Measured, Question
+from companion.designs.grids import MARGIN, Factor, Grid, Where, filters
 from companion.designs.quantiles import Quantile
 from companion.designs.ratios import Ratio
 from companion.designs.regression import Regression
-from companion.designs.request import Request, Table, Where
+from companion.designs.variance import Sparse
+
+# Cells are worked in blocks, so that no array holds many more numbers than this.
+NUMBERS_AT_ONCE = 2_000_000
 
 
-class Tables(ABC):
+class Statistic(Protocol):
+    """Something to estimate in each cell.
+
+    Its ``grid`` holds the people who answered, and may add a last factor, such as the answers,
+    which gives each cell several rows. ``outcomes`` holds the variables that it totals.
+    """
+
+    @property
+    def grid(self) -> Grid: ...
+    @property
+    def outcomes(self) -> list[Floats]: ...
+    @property
+    def rows_per_cell(self) -> int: ...
+
+    def members(self, cells: Integers) -> Sparse:
+        """Mark the people that each of some cells rests on."""
+
+    def measure(self, estimator: Estimator, cells: Integers, level: float) -> Measured: ...
+
+
+@dataclass(frozen=True)
+class Table:
+    """A ``statistic``, as a function that reads it from the data, and the cells to find it in."""
+
+    statistic: Callable[[Columns, Grid, Estimator], Statistic]
+    by: checks.Names = None
+    where: Where = None
+    margins: bool = False
+    minus: Mapping[str, Any] | None = None
+    level: float = 0.95
+    interval: str = "fab"
+
+    def __post_init__(self) -> None:
+        checks.level(self.level)
+        checks.switches(margins=self.margins)
+        checks.one_of(self.interval, ["fab", "residual", "cbi", "phie"], "interval")
+        if self.minus is not None and not (isinstance(self.minus, Mapping) and self.minus):
+            raise ValueError("minus must map a variable to a label, as {'sex': 'Female'} does.")
+
+    def grid(self, estimator: Estimator, columns: Columns) -> Grid:
+        """Sort the people whom ``where`` includes into cells."""
+        factor_of = partial(estimator.factor, columns)
+        factors = map(factor_of, checks.columns(columns.frame, self.by, "by"))
+        factors = map(Factor.with_margin, factors) if self.margins else factors
+        grid = Grid([*factors, *filters(self.where, columns, factor_of)], len(columns.frame))
+        return columns.once("grid", [*columns.as_labels, *columns.as_numbers], lambda: grid)
+
+    def answer(self, estimator: Estimator, columns: Columns) -> tuple[pd.Index, Cells]:
+        statistic = self.statistic(columns, self.grid(estimator, columns), estimator)
+        grid, sides = statistic.grid, self._sides(statistic.grid)
+        people = grid.rows * 2 ** sum(factor.margin for factor in grid.factors)
+        work = people * statistic.rows_per_cell + len(sides[0]) * estimator.width
+        remedy = "Ask for fewer cells, or group the values of a variable into bands."
+        checks.within_limit(work, 10**9, "pairs of a cell and a person or constraint", remedy)
+        blocks, parts = min(work // NUMBERS_AT_ONCE + 1, len(sides[0])), []
+        for block in np.array_split(sides, blocks, axis=1):
+            measure = partial(_measure, statistic, block, self.level)
+            question = Question(measure, statistic.outcomes, self.interval, self.level)
+            parts.append(estimator.answer(question))
+        return grid.index[sides[0]], combine(parts, partial(np.concatenate, axis=-1))
+
+    def people(self, estimator: Estimator, columns: Columns, rows: Booleans) -> Integers:
+        """Count the people among some rows that each cell rests on."""
+        statistic = self.statistic(columns, self.grid(estimator, columns), estimator)
+        sides = self._sides(statistic.grid)
+        return np.min([(rows @ statistic.members(x)).astype(int) for x in sides], axis=0)
+
+    def _sides(self, grid: Grid) -> Integers:
+        """Give a row of the table's cells and, for differences, rows of their counterparts."""
+        sides = np.array(grid.contrasts(self.minus or {}))
+        if not (kept := grid.allowed()[sides].all(axis=0)).any():
+            raise ValueError("where rules out every cell, or what minus compares it with.")
+        return sides[:, kept]
+
+
+Request = Table | Regression
+
+
+def _measure(statistic: Statistic, sides: Integers, level: float, estimator: Estimator) -> Measured:
+    """Take the second half of the sides from the first. Four give a difference of differences."""
+    if len(sides) == 1:
+        return statistic.measure(estimator, sides[0], level)
+    first, second = (_measure(statistic, half, level, estimator) for half in np.split(sides, 2))
+    gap, a, b = first.linearised - second.linearised, first.cells, second.cells
+    low = high = np.nan
+    if isinstance(statistic, Quantile):
+        # Lopsided limits, as a heaped median has, add up side by side (the MOVER method).
+        apart = estimator.variance(first.linearised) + estimator.variance(second.linearised)
+        overlap = np.divide(estimator.variance(gap), apart, np.ones_like(apart), where=apart > 0)
+        low = gap.estimate - np.hypot(a.estimate - a.low, b.high - b.estimate) * np.sqrt(overlap)
+        high = gap.estimate + np.hypot(a.high - a.estimate, b.estimate - b.low) * np.sqrt(overlap)
+    # A difference is as weak as the weaker of its two sides.
+    cells = Cells.of(
+        "share difference" if "share" in a.kind else "difference",
+        gap.estimate,
+        **{x: np.minimum(getattr(a, x), getattr(b, x)) for x in ("n", "cases", "df")},
+        **{x: np.maximum(getattr(a, x), getattr(b, x)) for x in ("blank", "unit", "inflation")},
+        least=a.least - b.most,
+        most=a.most - b.least,
+        low=low,
+        high=high,
+    )
+    return Measured(gap, cells, first.members.maximum(second.members))
+
+
+class Tables:
     """Totals, means, ratios, proportions, quantiles and regressions."""
+
+    data: pd.DataFrame
+    estimator: Estimator
 
     def total(
         self,
@@ -30,7 +144,7 @@ class Tables(ABC):
         minus: Mapping[str, Any] | None = None,
         crossed: bool = True,
         level: float = 0.95,
-        interval: str = "residual",
+        interval: str = "fab",
     ) -> pd.DataFrame:
         """Estimate the population total of a column in each cell, or the number of people.
 
@@ -58,7 +172,8 @@ class Tables(ABC):
         level
             The probability that an interval is to hold.
         interval
-            For modelled totals, ``"residual"``, ``"cbi"`` or ``"phie"``. See `calibrate`.
+            With modelled totals, ``"fab"`` covers whatever the model, and ``"residual"``, ``"cbi"``
+            and ``"phie"`` are the model's own. See `calibrate`.
 
         Returns
         -------
@@ -66,18 +181,23 @@ class Tables(ABC):
             ``estimate``, ``standard_error``, ``low``, ``high``, ``cv``
                 Counts have gamma limits and shares have Korn and Graubard's, so that small and
                 empty cells are covered. Totals of amounts pass from gamma limits at 100 cases to
-                Student's at 200. The rest have Student's limits.
+                Student's at 200. The rest have Student's limits. No limit passes what the cell can
+                be: zero, if no value is negative; a share of 1; or a population that is fixed.
             ``n``, ``cases``, ``blank``
                 The people that the estimate rests on, those of them whose value is not zero, and
                 the people left out because their answer is missing. A ratio rests on those in its
                 denominator, and a difference on its smaller side.
             ``effective_n``
                 How many people the cell would hold in a simple random sample of equal precision.
-            ``df``
-                Clusters minus strata, in the strata that the cell touches. For a mean, ratio or
-                proportion it is also less than the number of clusters in the cell.
+            ``df``, ``inflation``
+                The limits allow for a variance that is ``inflation`` times the square of the
+                standard error, with ``df`` degrees of freedom. By Bell and McCaffrey's rule, these
+                follow the clusters that carry the estimate's weight, and what means, coefficients
+                and known totals have used up. With replicates, a large cell's ``df`` is estimated
+                from some of its people, and so can change a little with the order of the rows.
             ``status``
                 ``"ok"``, or the first that applies of: ``"fixed"`` by the design or a known total;
+                ``"out of range"``, where a model gives an impossible value (see `calibrate`);
                 ``"model only"``, with no case in the sample; ``"empty"``; ``"no variation"``, as
                 at 0% or 100%; ``"small"``, with under 30 cases, or 100 for a total of amounts;
                 and ``"blanks left out"``.
@@ -107,7 +227,7 @@ class Tables(ABC):
         minus: Mapping[str, Any] | None = None,
         crossed: bool = True,
         level: float = 0.95,
-        interval: str = "residual",
+        interval: str = "fab",
     ) -> pd.DataFrame:
         """Estimate the mean of a column in each cell.
 
@@ -143,7 +263,7 @@ class Tables(ABC):
         minus: Mapping[str, Any] | None = None,
         crossed: bool = True,
         level: float = 0.95,
-        interval: str = "residual",
+        interval: str = "fab",
     ) -> pd.DataFrame:
         """Estimate the total of ``y`` over the total of ``x``, among people who have both.
 
@@ -178,7 +298,7 @@ class Tables(ABC):
         minus: Mapping[str, Any] | None = None,
         crossed: bool = True,
         level: float = 0.95,
-        interval: str = "residual",
+        interval: str = "fab",
     ) -> pd.DataFrame:
         """Estimate the share of each cell that gives each answer to ``y``.
 
@@ -215,12 +335,14 @@ class Tables(ABC):
         minus: Mapping[str, Any] | None = None,
         crossed: bool = True,
         level: float = 0.95,
+        interval: str = "fab",
     ) -> pd.DataFrame:
         """Estimate a median, or another quantile, in each cell.
 
         The quantile is the least value at or below which the share ``q`` of the weight lies.
         Woodruff's interval puts limits on that share, and reads them off the distribution function.
-        The standard error is the interval's width over twice Student's multiplier. This is the
+        The standard error is the width of such an interval, with clusters minus strata as its
+        degrees of freedom, over twice Student's multiplier. This is the
         default of R's ``svyquantile``, but for values tied at the quantile: R then centres the
         limits on the top of the heap, and so misses the values just below it. The limits of a
         difference combine those of its two sides, which may be lopsided.
@@ -233,6 +355,8 @@ class Tables(ABC):
             A share between 0 and 1. A list adds the index level ``quantile``.
         by, where, margins, minus, crossed, level
             As in `total`.
+        interval
+            With modelled totals, ``"fab"`` or ``"residual"``. See `calibrate`.
 
         Returns
         -------
@@ -246,11 +370,18 @@ class Tables(ABC):
         >>> design.quantile("age", [0.25, 0.5, 0.75])["estimate"].tolist()
         [30.0, 44.0, 58.0]
         """
+        checks.one_of(interval, ["fab", "residual"], "interval")
         statistic = partial(Quantile.read, y, q)
-        return self._table(Table(statistic, by, where, margins, minus, level), crossed)
+        return self._table(Table(statistic, by, where, margins, minus, level, interval), crossed)
 
     def regress(
-        self, formula: str, *, family: str = "gaussian", where: Where = None, level: float = 0.95
+        self,
+        formula: str,
+        *,
+        family: str = "gaussian",
+        where: Where = None,
+        level: float = 0.95,
+        interval: str = "fab",
     ) -> pd.DataFrame:
         """Fit a weighted linear, logistic or Poisson regression, as R's ``svyglm`` does.
 
@@ -265,8 +396,8 @@ class Tables(ABC):
             inside ``C()``. A formula is Python code, so never run one from a stranger.
         family
             ``"gaussian"``, ``"binomial"`` for log odds, or ``"poisson"`` for log rates.
-        where, level
-            As in `total`.
+        where, level, interval
+            As in `quantile`.
 
         Returns
         -------
@@ -283,17 +414,19 @@ class Tables(ABC):
         >>> fit["estimate"].round(2).to_dict()
         {'Intercept': -1.57, 'children': 0.07}
         """
-        return self._table(Regression(formula, family, where, level))
+        return self._table(Regression(formula, family, where, level, interval))
 
-    @abstractmethod
-    def _answer(self, request: Request) -> tuple[pd.Index, Cells]: ...
+    def _answer(self, request: Request) -> tuple[pd.Index, Cells]:
+        return request.answer(self.estimator, Columns(self.data, self.estimator.labels))
 
     def _table(self, request: Request, crossed: bool = True) -> pd.DataFrame:
         checks.switches(crossed=crossed)
         if isinstance(request, Table) and not crossed:
             return self._banner(request)
         index, cells = self._answer(request)
-        return cells.to_frame(index, request.level)
+        table = pd.DataFrame(cells.figures(request.level), index)
+        table.attrs["level"] = request.level
+        return table
 
     def _banner(self, request: Table) -> pd.DataFrame:
         names = checks.as_list(request.by)
