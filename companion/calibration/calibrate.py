@@ -135,13 +135,15 @@ def calibrate(
     shift from the direct totals. Both leave out what the fixed totals explain.
 
     **Small domains.** Count a domain's totals, with its population as one. In a sample of clusters
-    or households, it is small with under 20 clusters and under 100 people for each total. In any
-    sample it is small with under 5 clusters or people for each, if its weights would be over 2%
-    negative. Its people then keep their weights, and the gap to its totals is divided among a
-    table's cells by the whole sample's regression, so that tables add up. Quantiles and regressions
-    use the weights alone. If a count comes out below zero, or a rate above 1, the default table
-    shows no estimate, the status ``"out of range"`` and the direct interval. With bounds or another
-    ``method``, no domain counts as small, and the weights meet every total that they can.
+    or households, those with under 20 clusters and under 100 people for each total are small, if
+    their totals together outnumber the square root of the sample's clusters. In any sample, a
+    domain is small if it has under 5 clusters or people for each total and its weights would be
+    over 2% negative. Its people then keep their weights, and the gap to its totals is divided among
+    a table's cells by the whole sample's regression, so that tables add up. Quantiles and
+    regressions use the weights alone. If a count comes out below zero, or a rate above 1, the
+    default table shows no estimate, the status ``"out of range"`` and the direct interval. With
+    bounds or another ``method``, no domain is small, and the weights meet every total that they
+    can.
 
     **Unsampled domains** are treated in the same way. The column ``unsampled`` gives the share of a
     cell's population that lives in them. A cell that lies wholly there is ``"model only"``, and has

@@ -242,16 +242,18 @@ def small_domains(
 ) -> Booleans:
     """Mark the sampled domains whose own weights should not meet their totals.
 
-    Doing so is a separate regression estimator in each domain. In a sample of clusters its ratio
-    bias adds up over the domains, and spoils national tables. That takes twenty clusters for each
-    total, counting the population as one, or a hundred people if the clusters are larger than
-    households. Any domain with under five is spared weights that would be over 2% negative.
+    Doing so is a separate regression estimator in each domain. In a sample of clusters it has a
+    ratio bias, unless the domain has twenty clusters or a hundred people for each total, counting
+    its population as one. Those biases add up, and rival the national standard error once such
+    totals outnumber the square root of the sample's clusters. Any domain with under five clusters
+    or people for each total is also spared weights that would be over 2% negative.
     """
     factor, totals = domains.factor, domains.terms.shape[1]
     people = factor.sums(np.sign(domains.weights))
     pairs = np.unique((clusters * len(people) + factor.codes)[domains.weights > 0])
     units = np.bincount(pairs % len(people), minlength=len(people))
-    small = clustered & (units < 20 * totals) & (people < 100 * totals)
+    biased = clustered & (units < 20 * totals) & (people < 100 * totals)
+    small = biased & (totals * biased.sum() > np.sqrt(units.sum()))
     if (few := ~small & (units < 5 * totals)).any():
         own = Synthetic.of(domains, constraints, np.zeros_like(small))
         start, y = constraints.reweighting.start, constraints.reweighting.y

@@ -41,7 +41,7 @@ def read_draws(design: Design, totals: pd.DataFrame, domain: str | None) -> Draw
             given, role = totals.columns[columns].get_level_values(1), f"the totals of {name!r}"
             positions(sampled, given, role, others_allowed=True)
             columns = columns[positions(domains.levels, given, role)]
-        draws = totals.iloc[:, columns].to_numpy()
+        draws = np.ascontiguousarray(totals.iloc[:, columns])
         if draws.dtype != float or not np.isfinite(draws).all():
             draws = np.column_stack([checks.numbers(x) for _, x in totals.iloc[:, columns].items()])
         return draws
