@@ -241,7 +241,7 @@ def test_a_figure_opens_large_on_a_phone_and_closes_again(tab):
 
 
 def test_a_table_that_must_scroll_says_so_and_keeps_its_labels(tab):
-    tab.set_viewport_size({"width": 240, "height": 800})
+    tab.set_viewport_size({"width": 200, "height": 800})
     tab.goto(FIRST_CHAPTER.as_uri())
     table = tab.locator(".text_html.scrolls").first
     row = table.locator("tbody tr").first
