@@ -90,7 +90,7 @@ def shrinkage() -> Slider:
         fit = cp.fit_areas(design, ["earner"], domain="state", covariates=covariates, rng=rng)
         areas = fit.area_summary().loc["earner"].loc[truth.index]
         direct, model = (np.sqrt(((areas[c] - truth) ** 2).mean()) for c in ("direct", "estimate"))
-        names = {"text": list(truth.index), "hoverinfo": "text+y"}
+        names: dict[str, Any] = {"text": list(truth.index), "hoverinfo": "text+y"}
         traces = [
             _line(ends, ends, "No error", color=TRUTH, dash="dash"),
             _dots(truth, areas["direct"], "Direct", OBSERVED, symbol="circle-open", **names),
