@@ -1,7 +1,7 @@
 """Cells that rest on a model: how they move with its draws, and the interval that covers them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -76,6 +76,16 @@ class FabCells(Cells):
     """A model's cells, with the design's ``evidence`` on each, from which they get FAB limits."""
 
     evidence: fab.Evidence
+
+    @classmethod
+    def beside(cls, model: Cells, direct: Cells, n: Floats, level: float) -> Self:
+        """Set the ``direct`` design's cells, which rest on ``n`` people, beside the model's."""
+        errors = fab.errors_of(direct.estimate, direct.limits(level), level)
+        evidence = fab.Evidence(
+            model.estimate, model.variance, direct.estimate, direct.variance, errors, n
+        )
+        own = {field.name: getattr(model, field.name) for field in fields(model)}
+        return cls(**own, evidence=evidence)
 
     @property
     def covered(self) -> Booleans:

@@ -1,14 +1,14 @@
 """Estimate from weights that meet a model's totals too, and carry its uncertainty to any cell."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from companion._core import checks, fab
+from companion._core import checks
 from companion._core.arrays import ROUNDING, Booleans, Floats
 from companion._core.columns import Columns
 from companion.calibration import tiers
@@ -142,6 +142,19 @@ class ModelledEstimator(CalibratedEstimator):
             )
         return super().released(count, rng)
 
+    def replication(self, count: int, rng: np.random.Generator) -> tuple[Floats, Iterable[Floats]]:
+        """A file's own replicates all meet the same totals, and so lack the model's variance."""
+        return np.full(count, 1 / count), self.released(count, rng)
+
+    def answer_by_replication(
+        self, measure: Callable[[Estimator], Cells], level: float, interval: str
+    ) -> Cells:
+        cells = measure(self)
+        cells = replace(cells, columns={"interval": np.full(len(cells.n), "residual")})
+        if interval != "fab" or self.independent:
+            return cells
+        return FabCells.beside(cells, measure(self.direct), cells.n, level)
+
     def replicated_targets(self, factors: Floats, rng: np.random.Generator) -> Floats:
         errors = ((factors - 1) * self.start.weights) @ self.constraints.reweighting.y
         return self.constraints.drawn(self.posterior.replicated_shift(errors, rng))
@@ -204,16 +217,10 @@ class ModelledEstimator(CalibratedEstimator):
         designs += [self._post_stratified] if found.local.any() else []
         answers = [design.answer(question) for design in designs]
         direct = combine(answers, lambda x: np.where(found.local, x[-1], x[0]) if x[1:] else x[0])
-        errors = fab.errors_of(direct.estimate, direct.limits(question.level), question.level)
         silent = self.independent | (cells.exact & (cells.variance == 0))
         silent |= (found.unsampled > 0) & (not self._represents_all)
-        n = np.where(silent, 0, cells.n)
-        evidence = fab.Evidence(
-            cells.estimate, cells.variance, direct.estimate, direct.variance, errors, n
-        )
         cells = cells if self.independent else replace(cells, joint=direct.joint)
-        own = {field.name: getattr(cells, field.name) for field in fields(cells)}
-        return FabCells(**own, evidence=evidence)
+        return FabCells.beside(cells, direct, np.where(silent, 0, cells.n), question.level)
 
     def _parts(self, found: Linearised, pair: Pairing) -> Floats:
         """Give the residuals' variance, the draws' a'V a, and their cross term, by (14.2)."""

@@ -132,6 +132,7 @@ class Cells:
         conditions = {
             "fixed": exact & (error == 0),
             "model only": self.synthetic & ~np.isnan(self.estimate),
+            "undefined": np.isnan(self.estimate) & ~nobody & (self.kind == "statistic"),
             "empty": np.isnan(self.estimate) | nobody,
             "no variation": error == 0,
             "small": (few & ~exact) | np.isnan(error),

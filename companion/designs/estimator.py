@@ -1,6 +1,6 @@
 """Give any statistic its variance and its degrees of freedom under the design."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -232,6 +232,18 @@ class Estimator:
     def released(self, count: int, rng: np.random.Generator) -> Iterator[Floats]:
         """Draw sets of weights whose spread is the whole variance of any statistic."""
         return (factors * self.weights for factors in self.bootstrap(count, rng))
+
+    def replication(self, count: int, rng: np.random.Generator) -> tuple[Floats, Iterable[Floats]]:
+        """Give the scales and weights of the file's replicates, or of ``count`` released ones."""
+        if self.replicates:
+            return self.replicates.scales, self.replicates.weights
+        return np.full(count, 1 / count), self.released(count, rng)
+
+    def answer_by_replication(
+        self, measure: Callable[["Estimator"], Cells], level: float, interval: str
+    ) -> Cells:
+        """Answer for a statistic that has no influence, and finds its own variance."""
+        return measure(self)
 
     def _used_by_weights(self, loadings: Matrix) -> Floats | float:
         return 0.0

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from companion._core import checks
-from companion._core.arrays import Booleans, Floats, Integers
+from companion._core.arrays import Booleans, Floats, Integers, Seed
 from companion._core.columns import Columns
 from companion.designs.cells import Cells, combine
+from companion.designs.custom import Custom, Function, rewinding
 from companion.designs.estimator import Estimator, Measured, Question
 from companion.designs.grids import MARGIN, Factor, Grid, Where, filters
 from companion.designs.quantiles import Quantile
@@ -98,7 +99,7 @@ class Table:
         return sides[:, kept]
 
 
-Request = Table | Regression
+Request = Table | Regression | Custom
 
 
 def _measure(statistic: Statistic, sides: Integers, level: float, estimator: Estimator) -> Measured:
@@ -415,6 +416,82 @@ class Tables:
         {'Intercept': -1.57, 'children': 0.07}
         """
         return self._table(Regression(formula, family, where, level, interval))
+
+    def estimate(
+        self,
+        statistic: Function,
+        *,
+        by: checks.Names = None,
+        where: Where = None,
+        margins: bool = False,
+        replicates: int = 200,
+        rng: Seed = None,
+        level: float = 0.95,
+        interval: str = "fab",
+    ) -> pd.DataFrame:
+        """Estimate any function of the data and the weights, with its variance by replication.
+
+        The function is called with the design's weights, and again with each set of replicate
+        weights. Those are the file's own if it has them, which gives the standard errors of R's
+        ``withReplicates`` with ``mse=TRUE``. Otherwise, and always with modelled totals, they are
+        drawn one at a time as `Design.release_weights` draws them, with the same refusals. An
+        `ImputedDesign` does this in every completed data set, and pools the results.
+
+        A replicate weight may be zero and, after calibration, negative. A delete-one jackknife does
+        not suit a statistic that rests on a quantile, whose intervals then cover far too seldom.
+
+        Parameters
+        ----------
+        statistic
+            ``statistic(frame, weights)`` gets a cell's rows, blanks included, and a NumPy array of
+            their weights. It returns a number, or a Series or dict of labelled numbers. It sees
+            nobody outside the cell, so to compare states with a national median, leave out ``by``
+            and return a Series by state.
+        by, where, margins, level
+            As in `total`.
+        replicates
+            How many sets of weights to draw. With 200, the simulation error of a standard error is
+            about 5%.
+        rng
+            A seed or a NumPy generator.
+        interval
+            With modelled totals, ``"fab"`` or ``"residual"``, which calls the function half as
+            often. See `calibrate`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns of `total`, with Student's limits, and a row for each cell and label. A
+            result is blank, with the status ``"undefined"``, if under some weights it is not a
+            finite number or its cell has no weight.
+
+        Examples
+        --------
+        The Gini coefficient of wages, among the units that have any:
+
+        >>> def gini(frame, weights):
+        ...     order = np.argsort(frame["wages"].to_numpy())
+        ...     wages, w = frame["wages"].to_numpy()[order], weights[order]
+        ...     rank = (w.cumsum() - w / 2) / w.sum()
+        ...     return np.sum(w * wages * (2 * rank - 1)) / np.sum(w * wages)
+        >>> design = cp.Design(cp.datasets.tax_units().iloc[::10], strata="state")
+        >>> table = design.estimate(gini, where="wages > 0", rng=1)
+        >>> table[["estimate", "standard_error"]].round(3)
+             estimate  standard_error
+        All     0.511           0.003
+
+        A multinomial model, fitted by scikit-learn:
+
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> def slopes(frame, weights):
+        ...     model = LogisticRegression(C=np.inf, solver="newton-cg")
+        ...     model.fit(frame[["age"]] / 10, frame["filing_status"], sample_weight=weights)
+        ...     return pd.Series(model.coef_[:, 0], model.classes_)
+        >>> design.estimate(slopes, replicates=20, rng=1)["estimate"].idxmax()
+        'joint'
+        """
+        request = Custom(statistic, by, where, margins, replicates, rewinding(rng), level, interval)
+        return self._table(request)
 
     def _answer(self, request: Request) -> tuple[pd.Index, Cells]:
         return request.answer(self.estimator, Columns(self.data, self.estimator.labels))
