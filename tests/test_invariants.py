@@ -75,7 +75,11 @@ def test_cells_add_up_to_their_margins(kind, seed):
         for by in ["state", "sex"], ["job", "state"], ["stratum", "job"]:
             if "stratum" in by and kind.startswith("imputed"):
                 continue
-            table = design.total(y, by=by, margins=True)["estimate"].unstack()
+            shown = design.total(y, by=by, margins=True)
+            table = design.total(y, by=by, margins=True, interval="residual")["estimate"]
+            assert_allclose(shown["estimate"], table.mask(shown["status"] == "out of range"))
+            assert "tier" not in shown or not (shown["estimate"] < -1e-6).any()
+            table = table.unstack()
             assert_allclose(table.drop("All").sum(), table.loc["All"], atol=1e-6)
             assert_allclose(table.drop(columns="All").sum(axis=1), table["All"], atol=1e-6)
 
@@ -84,11 +88,12 @@ def test_cells_add_up_to_their_margins(kind, seed):
 def test_a_mean_is_its_total_over_its_count(kind, seed):
     design, options = design_for(kind, seed), {"by": ["state", "sex"], "margins": True}
     for y in "income", "hours":
-        quotient = design.total(y, **options)["estimate"] / design.total(**options)["estimate"]
+        total, count = (design.total(x, **options, interval="residual") for x in (y, None))
+        quotient = total["estimate"] / count["estimate"]
         means = design.mean(y, **options)
         # Rubin's rules average the sets' means, whose counts may differ.
         tolerance = 1e-2 if kind == "imputed and modelled" else 1e-9
-        shown = means["status"] != "empty"
+        shown = ~means["status"].isin(["empty", "out of range"])
         assert_allclose(means["estimate"][shown], quotient[shown], rtol=tolerance)
 
 

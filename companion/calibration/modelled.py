@@ -138,7 +138,7 @@ class ModelledEstimator(CalibratedEstimator):
             raise ValueError(
                 f"The weights do not meet the totals {checks.listed(unmet)}, whose domains have too "
                 "small a sample, so no replicate weights would give this design's estimates. Merge "
-                "those domains with others, or calibrate with bounds=, so that each meets them."
+                "those domains with others, or calibrate with bounds= to make each meet them."
             )
         return super().released(count, rng)
 

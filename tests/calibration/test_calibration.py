@@ -83,7 +83,7 @@ def test_the_order_of_the_totals_does_not_matter(order):
 
 
 @pytest.mark.parametrize("labels", [["East", "North", "West"], [9, 36, 100], [9.0, 36.0, 2.5]])
-@pytest.mark.parametrize("interval", ["residual", "cbi", "phie"])
+@pytest.mark.parametrize("interval", ["fab", "cbi", "phie"])
 def test_saved_draws_give_identical_tables(labels, interval):
     sample = SAMPLE.assign(state=np.array(labels)[SAMPLE["stratum"] // 2])
     totals = draws_for(sample).rename_axis(index="draw", columns=["variable", "state"])
@@ -182,6 +182,7 @@ def test_bad_known_totals_are_explained(options, message):
         (TOTALS.iloc[:, [0, 0, 1, 2]], "more than one column"),
         (TOTALS.shift(), "blank"),
         (TOTALS / 1000, "totals, not means"),
+        (TOTALS * 1000, "weights must add up to the population"),
         (TOTALS.head(1), "known="),
         (TOTALS.to_numpy(), "DataFrame"),
     ],

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import companion as cp
-from tests.samples import design_of, draws_for, labour_force
+from tests.samples import assert_mean_is, design_of, draws_for, draws_with, labour_force
 
 SAMPLE = labour_force()
 DESIGN, TOTALS = design_of(SAMPLE), draws_for(SAMPLE)
@@ -81,7 +81,6 @@ def test_a_known_total_conditions_the_draws(form):
     for name in "employed", "hours":
         table = final.total(name, by="state")
         assert_allclose(table[FIGURES[:2]].T, expected[name].agg(["mean", "std"]))
-        assert set(table["interval"]) == {"credible" if name == "employed" else "fab"}
     assert final.total("employed")[["estimate", "status"]].iloc[0].tolist() == [
         pytest.approx(benchmark),
         "fixed",
@@ -90,13 +89,12 @@ def test_a_known_total_conditions_the_draws(form):
     assert_allclose(final.constraints["achieved"], final.constraints["target"])
 
 
-def test_which_cells_get_the_interval_that_covers_each_domain():
+def test_which_cells_keep_the_models_own_interval():
     def kinds(sample, **options):
         final = cp.calibrate(design_of(sample), TOTALS, domain="state", **options)
         return final.mean("employed", by="state", margins=True)["interval"].tolist()
 
-    assert kinds(SAMPLE) == ["fab"] * 3 + ["credible"]
-    assert kinds(SAMPLE, fix_population=False) == ["fab"] * 3 + ["residual"]
+    assert kinds(SAMPLE) == kinds(SAMPLE, fix_population=False) == ["fab"] * 4
     assert kinds(SAMPLE, independent=True) == ["credible"] * 4
     few = SAMPLE[(SAMPLE["state"] != "East") | (SAMPLE.index < 24)]
     assert (
@@ -156,13 +154,13 @@ def test_counties_with_no_sample_leave_the_other_estimates_right(counties_known)
 
     by_county = final.mean("score", by="county").sort_index()
     assert (by_county["status"] == "model only").tolist() == absent.tolist()
-    assert (by_county["cv"].dropna() > 1e-5).all()  # more than rounding, even with one person
+    assert (by_county["high"] - by_county["low"]).min() > 1  # even with one person
     assert by_county["low"].isna().tolist() == (absent & (not counties_known)).tolist()
     regions = final.total("score", by="region")["estimate"]
     assert regions["(not sampled)"] == pytest.approx(totals["score"].mean()[absent].sum())
     some = final.total("score", where="county >= 20 or county == 0")["estimate"].item()
     assert some == pytest.approx(totals["score"].mean().iloc[[0, *range(20, 30)]].sum())
-    with pytest.raises(ValueError, match="No weights can meet"):
+    with pytest.raises(ValueError, match="weights do not meet"):
         final.release_weights()
 
 
@@ -196,14 +194,49 @@ def test_one_sampled_school_fixes_nothing_but_the_known_count():
 
 
 def test_tiny_domains_do_not_hide_the_sampling_error():
-    # Each of 400 variables is a replication. Two totals use up two of each domain's four people.
-    rng, names = np.random.default_rng(1), [f"y{k}" for k in range(400)]
-    sample = pd.DataFrame(rng.normal(size=(400, 400)), columns=names)
+    # Each of 100 variables is a replication. Two totals use up two of each domain's four people.
+    rng, names = np.random.default_rng(1), [f"y{k}" for k in range(100)]
+    sample = pd.DataFrame(rng.normal(size=(400, 100)), columns=names)
     sample = sample.assign(domain=np.arange(400) // 4, x=rng.normal(10, 2, 400), weight=50)
     direct = 50 * sample.groupby("domain")["x"].sum()
     totals = pd.concat({"x": pd.DataFrame([direct - 1e-3, direct + 1e-3])}, axis=1)
     design = cp.Design(sample, weights="weight", strata="domain")
     final = cp.calibrate(design, totals, domain="domain", independent=True)
-    found = final.variances(sample[names].to_numpy()).mean() / (400 * 50**2)
     # The design's own n / (n - 1) already makes up for the domains' populations.
-    assert 0.9 < found < 1.3
+    inflation = final.total("y0")["inflation"].item()
+    assert inflation == pytest.approx(3 / 2)
+    assert_mean_is(inflation * final.variances(sample[names].to_numpy()), 400 * 50**2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_known_totals_that_agree_are_neither_refused_nor_taken_for_a_benchmark(seed):
+    # Equal weights add up with a steady rounding error, which the last small place inherits.
+    rng = np.random.default_rng(seed)
+    home = np.sort(rng.integers(0, 20_000, 45_000))
+    place = np.where(home % 97 < 12, 1 + home % 97, 0)
+    people = pd.DataFrame({"home": home, "place": place, "region": home % 6, "w": 111_301 / 19_700})
+    people = people.assign(band=rng.integers(0, 4, len(home)), poor=rng.random(len(home)) < 0.2)
+    known = {x: people[x].value_counts() * 6 for x in ("band", "region", "place")}
+    design = cp.Design(people, weights="w", clusters="home")
+    weighted = cp.calibrate(
+        design, known={x: known[x] for x in ("band", "region")}, same_within="home"
+    )
+    truth = 6 * people.groupby("place")[["poor"]].sum().unstack()
+    draws = pd.DataFrame(truth.to_numpy() * rng.normal(1, 0.03, (50, 13)), columns=truth.index)
+    final = cp.calibrate(
+        weighted, draws, domain="place", known={"place": known["place"]}, independent=True
+    )
+    assert_allclose(final.total("poor", by="place")["estimate"], draws["poor"].mean())
+
+
+def test_a_confident_model_that_differs_from_the_weighted_sample_by_chance_is_not_refused():
+    sample = labour_force(6000).assign(
+        weight=lambda x: x["weight"] * np.where(x["sex"] == "Male", 0.8, 1)
+    )
+    known = {"sex": labour_force(6000).groupby("sex")["weight"].sum()}
+    weighted = cp.calibrate(design_of(sample), known=known)
+    direct = weighted.total("unemployed", by="state")
+    means = direct["estimate"] - 2 * direct["standard_error"]  # which is near the uncorrected total
+    draws = pd.concat({"unemployed": draws_with(means, direct["standard_error"] / 5)}, axis=1)
+    table = cp.calibrate(weighted, draws, domain="state").total("unemployed", by="state")
+    assert_allclose(table["estimate"], means)

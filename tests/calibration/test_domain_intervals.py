@@ -1,13 +1,14 @@
-"""A domain's FAB interval, against the one made from its plain table and its draws."""
+"""FAB intervals, against those made from the direct design's table and the model's."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import companion as cp
 from companion._core import fab
-from tests.samples import draws_with, labour_force
+from tests.samples import draws_with, labour_force, simulation_error
 
 LIMITS = ["low", "high"]
 SAMPLE = labour_force(180).assign(
@@ -17,8 +18,6 @@ SAMPLE = labour_force(180).assign(
     days=lambda x: x["hours"] / 8000,
 )
 DESIGN = cp.Design(SAMPLE, weights="weight", strata="stratum", population="size")
-POPULATION = 30 * 6.25
-EFFECTIVE_N = POPULATION**2 / (30 * (5**2 * 0.8 + 1.25**2 * 0.2))
 
 
 def posterior(*names):
@@ -27,53 +26,66 @@ def posterior(*names):
     return draws_with(direct["estimate"] + error * np.resize([1, -0.5, 0], len(error)), 0.6 * error)
 
 
-@pytest.mark.parametrize("method", ["total", "mean"])
+def evidence_from(model, direct, level=0.95):
+    y = direct["estimate"].to_numpy()
+    errors = abs(direct[LIMITS].to_numpy().T - y) / stats.norm.ppf((1 + level) / 2)
+    variances = [x["standard_error"].to_numpy() ** 2 for x in (model, direct)]
+    return fab.Evidence(model["estimate"].to_numpy(), variances[0], y, variances[1], errors, 99)
+
+
+@pytest.mark.parametrize("known", [None, {"sex": {"Female": 290, "Male": 272.5}}])
 @pytest.mark.parametrize(
-    ("name", "whole"), [("employed", POPULATION), ("days", np.inf), ("profit", np.nan)]
+    "ask",
+    [
+        lambda x, **how: x.total("employed", by="state", margins=True, **how),
+        lambda x, **how: x.total("profit", by=["state", "sex"], **how),
+        lambda x, **how: x.mean("days", by="state", **how),
+        lambda x, **how: x.mean("employed", by="state", minus={"state": "East"}, **how),
+        lambda x, **how: x.ratio("hours", "employed", by="sex", **how),
+        lambda x, **how: x.quantile("income", by="sex", **how),
+        lambda x, **how: x.regress("income ~ employed + sex", **how),
+    ],
 )
-def test_the_evidence_is_the_direct_estimate_and_the_draws(method, name, whole):
-    draws, unit = posterior(name), POPULATION if method == "mean" else 1
-    final = cp.calibrate(DESIGN, draws, domain="state")
-    table, direct = (getattr(x, method)(name, by="state", level=0.9) for x in (final, DESIGN))
-    evidence = fab.Evidence(
-        direct=direct["estimate"],
-        direct_variance=direct["standard_error"] ** 2,
-        mean=draws.mean() / unit,
-        variance=draws.var() / unit**2,
-        df=58,
-        n=60,
-        effective_n=EFFECTIVE_N,
-        whole=whole / unit,
-    )
+def test_every_cell_sets_the_models_answer_beside_the_direct_designs(ask, known):
+    final = cp.calibrate(DESIGN, posterior("employed", "days"), domain="state", known=known)
+    populations = {"state": SAMPLE.groupby("state")["weight"].sum()}
+    direct = cp.calibrate(DESIGN, known=known | populations) if known else DESIGN
+    table, model = ask(final, level=0.9), ask(final, level=0.9, interval="residual")
+    evidence = evidence_from(model, ask(direct, level=0.9), 0.9)
     assert set(table["interval"]) == {"fab"}
+    assert_allclose(table[["estimate", "standard_error"]], model[["estimate", "standard_error"]])
     assert_allclose(table[LIMITS].T, fab.limits(evidence, 0.9), rtol=1e-7)
 
 
-def test_a_rate_rests_on_the_people_in_its_denominator():
-    sample = SAMPLE.eval("active = employed or unemployed")
-    design = cp.Design(sample, weights="weight", strata="stratum", population="size")
-    totals = pd.concat({x: design.total(x, by="state") for x in ("employed", "active")})
-    draws = draws_with(totals["estimate"], totals["standard_error"] / 10)
-    final = cp.calibrate(design, draws, domain="state")
-    table, direct = (x.ratio("employed", "active", by="state") for x in (final, design))
-    n = sample.groupby("state")["active"].sum()
-    evidence = fab.Evidence(
-        direct=direct["estimate"],
-        direct_variance=direct["standard_error"] ** 2,
-        mean=direct["estimate"],
-        variance=table["standard_error"] ** 2,
-        df=58,
-        n=n,
-        effective_n=EFFECTIVE_N * n / 60,
-        whole=1,
+def test_a_p_value_is_fabs_own_and_a_joint_test_is_the_direct_designs():
+    final, formula = cp.calibrate(DESIGN, posterior("employed"), domain="state"), "employed ~ state"
+    table = final.regress(formula)
+    assert_allclose(table["joint_p_value"][1:], DESIGN.regress(formula)["joint_p_value"][1:])
+    limits = final.regress(formula, level=1 - table["p_value"].iloc[1]).iloc[1][LIMITS]
+    assert abs(limits).min() == pytest.approx(0, abs=1e-9)
+
+
+def test_a_wrong_model_costs_a_subgroup_width_and_not_coverage():
+    # Each of 300 states is a replication. Its rate is 0.4, and the model is sure that it is 0.55.
+    rng, state = np.random.default_rng(1), np.repeat(range(300), 80)
+    sample = pd.DataFrame({"state": state, "young": rng.random(len(state)) < 0.7})
+    design = cp.Design(sample.assign(y=rng.random(len(state)) < 0.4), strata="state")
+    means = 0.1 * design.total("y", by="state")["estimate"] + 0.9 * 0.55 * 80
+    draws = pd.concat({"y": draws_with(means, np.sqrt(0.1 * 80 * 0.24))}, axis=1)
+    final, truth = cp.calibrate(design, draws, domain="state"), 80 * 0.7 * 0.4
+    own, covering = (
+        final.total("y", by="state", where="young", interval=x) for x in ("residual", "fab")
     )
-    assert_allclose(table[LIMITS].T, fab.limits(evidence), rtol=1e-7)
+    least = 0.95 - 4 * simulation_error(0.95, 300)
+    assert (own["low"] < truth).mean() < least
+    assert ((covering["low"] < truth) & (truth < covering["high"])).mean() > least
 
 
 @pytest.mark.parametrize(
     ("interval", "expected"),
     [
-        ("residual", ["residual", "fab", "residual", "credible"]),
+        ("fab", ["fab"] * 4),
+        ("residual", ["residual", "credible", "residual", "credible"]),
         ("cbi", ["cbi", "credible", "cbi", "cbi"]),
         ("phie", ["phie", "credible", "phie", "credible"]),
     ],
@@ -85,10 +97,10 @@ def test_each_cell_names_the_interval_that_it_has(interval, expected):
     assert table.loc[cells, "interval"].tolist() == expected
 
 
-def test_a_gap_between_domains_keeps_the_credible_interval():
+def test_the_models_own_interval_for_a_gap_between_domains_is_the_credible_one():
     draws = posterior("employed")["employed"]
     final = cp.calibrate(DESIGN, pd.concat({"employed": draws}, axis=1), domain="state")
-    gaps = final.total("employed", by="state", minus={"state": "East"})
+    gaps = final.total("employed", by="state", minus={"state": "East"}, interval="residual")
     expected = draws[["North", "West"]].sub(draws["East"], axis=0).quantile([0.025, 0.975])
     assert set(gaps["interval"]) == {"credible"}
     assert_allclose(gaps[LIMITS].T, expected)
@@ -101,27 +113,6 @@ def test_a_ratio_of_modelled_totals_has_the_delta_methods_error():
     hours, employed = draws["hours"], draws["employed"]
     residuals = hours - employed * hours.mean() / employed.mean()
     assert_allclose(table["standard_error"], residuals.std() / employed.mean())
-
-
-def test_a_rate_of_an_estimated_population_has_the_direct_rates_evidence():
-    design = cp.Design(SAMPLE, weights="weight", strata="sex")
-    total = design.total("employed", by="state")
-    draws = pd.concat(
-        {"employed": draws_with(total["estimate"], total["standard_error"] / 2)}, axis=1
-    )
-    final = cp.calibrate(design, draws, domain="state")
-    table, direct = (x.mean("employed", by="state") for x in (final, design))
-    evidence = fab.Evidence(
-        direct=direct["estimate"],
-        direct_variance=direct["standard_error"] ** 2,
-        mean=table["estimate"],
-        variance=table["standard_error"] ** 2,
-        df=59,
-        n=60,
-        effective_n=POPULATION**2 / (30 * (5**2 + 1.25**2)),
-        whole=1,
-    )
-    assert_allclose(table[LIMITS].T, fab.limits(evidence), rtol=1e-7)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
@@ -153,4 +144,4 @@ def test_a_gap_takes_its_models_error_from_the_gaps_between_draws():
 def test_part_of_a_domain_is_never_exact():
     final = cp.calibrate(DESIGN, posterior("employed"), domain="state")
     assert set(final.total("employed", by="stratum")["tier"]) == {"2"}
-    assert set(final.quantile("income", by="state")["interval"]) == {"residual"}
+    assert set(final.quantile("income", by="state")["tier"]) == {"3-NCV"}

@@ -85,7 +85,10 @@ def test_replicates_are_centred_on_the_weights_even_with_two_clusters_a_stratum(
     design = village_design(villages().query("village < 2"))
     assert_same_errors(design, lambda x: x.total("y"))
     final = cp.calibrate(
-        design, cp.fit_areas(design, "y", domain="region", rng=1).totals, domain="region"
+        design,
+        cp.fit_areas(design, "y", domain="region", rng=1).totals,
+        domain="region",
+        bounds=(-np.inf, np.inf),
     )
     totals = final.data["y"] @ final.release_weights(200, rng=1)
     assert_mean_is(totals.drop("weight"), totals["weight"])

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from scipy import linalg
+from scipy import linalg, stats
 
 import companion as cp
 from tests.samples import (
@@ -65,10 +65,12 @@ def test_exact_cells_are_found_under_other_names():
     population = SAMPLE["weight"].sum()
     working = TOTALS["employed"].sum(axis=1)
     inactive = population - working - TOTALS["unemployed"].sum(axis=1)
-    table = calibrated().proportion("status")
+    table = calibrated().proportion("status", interval="residual")
     assert set(table["tier"]) == {"1-E"}
     assert_allclose(table.loc["inactive", LIMITS].tolist(), quantiles(inactive / population))
-    assert_allclose(calibrated().total(where="hours > 0")[LIMITS], [quantiles(working)])
+    assert_allclose(
+        calibrated().total(where="hours > 0", interval="residual")[LIMITS], [quantiles(working)]
+    )
 
 
 def test_tiers():
@@ -122,6 +124,8 @@ def test_cbi_is_the_sum_over_states_of_share_and_total_variances(y, link):
     expected = (TOTALS[link].mean() * shares["standard_error"]) ** 2
     assert cell["sampling_variance"] == pytest.approx(expected.sum())
     assert cell["model_variance"] == pytest.approx(shares["estimate"] ** 2 @ TOTALS[link].var())
+    reach = stats.norm.ppf(0.975) * np.sqrt(cell["sampling_variance"] + cell["model_variance"])
+    assert_allclose(cell[LIMITS].tolist(), [cell["estimate"] - reach, cell["estimate"] + reach])
 
 
 def test_the_units_of_a_modelled_variable_do_not_matter():
@@ -196,7 +200,8 @@ def test_everyone_saying_yes_is_not_exact():
 
 def test_totals_without_domains():
     totals = TOTALS.T.groupby(level=0).sum().T
-    table = cp.calibrate(design_of(SAMPLE), totals).total("hours", by="sex", margins=True)
+    final = cp.calibrate(design_of(SAMPLE), totals)
+    table = final.total("hours", by="sex", margins=True, interval="residual")
     assert table["tier"].tolist() == ["2", "2", "1-E"]
     assert_allclose(table.loc["All", LIMITS].tolist(), quantiles(totals["hours"]))
 
@@ -226,7 +231,7 @@ def test_residual_interval_covers_where_phie_does_not():
     assert coverage["phie"] + 4 * study.loc["phie", "monte_carlo_error"] < 0.95
 
 
-@pytest.mark.parametrize("interval", ["residual", "phie"])
+@pytest.mark.parametrize("interval", ["fab", "phie"])
 def test_the_papers_size_fits_in_memory(interval):
     sample = labour_force(42_000).assign(cell=np.arange(42_000) // 42)
     totals = draws_for(sample, draws=15_000)

@@ -50,7 +50,7 @@ def test_three_people_with_nearly_the_same_hours_get_no_wild_weights():
     final = calibrated(sample, TOTALS[["hours"]])
     # Meeting the total alone would take the weights 1,600, 100 and -1,400.
     assert_allclose(final.weights[:PEOPLE], WEIGHT, rtol=0.1)
-    assert final.constraints.loc[("hours", 0), "status"] == "inconsistent"
+    assert final.constraints.loc[("hours", 0), "status"] == "shared"
 
 
 @pytest.mark.parametrize("known", [None, SEXES])
@@ -60,8 +60,8 @@ def test_tables_still_meet_every_total_and_add_up(known):
         table = final.total(name, by="domain")
         assert_allclose(table["estimate"], TOTALS[name].mean(), rtol=1e-5)
         assert_allclose(table["standard_error"], TOTALS[name].std(), rtol=1e-3)
-        parts = final.total(name, by=["domain", "sex"])["estimate"].groupby("domain").sum()
-        assert_allclose(parts, table["estimate"])
+        parts = final.total(name, by=["domain", "sex"], interval="residual")["estimate"]
+        assert_allclose(parts.groupby("domain").sum(), table["estimate"])
     assert_allclose(final.total(by="domain")["estimate"], PEOPLE * WEIGHT)
     if known:
         assert_allclose(final.total(by="sex")["estimate"], list(SEXES["sex"].values()))
@@ -86,7 +86,7 @@ def test_replicates_leave_the_modelled_totals_their_posterior_error():
     )
     known = {"domain": dict.fromkeys(range(DOMAINS), PEOPLE * WEIGHT)}
     final = cp.calibrate(design, TOTALS, domain="domain", known=known, independent=True)
-    assert (final.constraints["status"] == "inconsistent").any()
+    assert (final.constraints["status"] == "shared").any()
     found = final.total("hours", by="domain")["standard_error"]
     assert_allclose(found, TOTALS["hours"].std(), rtol=1e-5)
 

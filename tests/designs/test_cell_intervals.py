@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import companion as cp
-from companion.designs.cell_intervals import Support, limits_and_status
+from companion.designs.cells import Cells
 from tests.samples import design_of, labour_force, simulation_error
 
 
@@ -115,10 +115,10 @@ def test_totals_of_skewed_amounts_cover_below_the_flagged_size():
     assert abs(covered.mean() - 0.94) < 4 * simulation_error(0.94, 4000)
 
 
-def limits_of(kind, estimate, error, *, n=500, cases=500, blank=0, df=np.inf, unit=1):
-    support = Support(*np.array([[n], [cases], [blank], [df], [unit]], float))
-    limits, status = limits_and_status(kind, *np.array([[estimate], [error]], float), support, 0.9)
-    return limits[:, 0], status.item()
+def limits_of(kind, estimate, error, *, n=np.inf, cases=500, df=np.inf, unit=1, **others):
+    figures = {"variance": error**2, "n": n, "cases": cases, "df": df, "unit": unit} | others
+    cells = Cells.of(kind, np.array([estimate], float), **figures)
+    return cells.limits(0.9)[:, 0], cells.status().item()
 
 
 def gamma_limits(total, variance, fewer, more):
@@ -209,8 +209,7 @@ def test_students_limits_allow_for_cases_that_went_unseen(
         ("amount", 9, 0.5, {"cases": 100}, "ok"),
         ("share", 0.942, 0.01, {"unit": 1 / 500}, "small"),
         ("share", 0.94, 0.01, {"unit": 1 / 500}, "ok"),
-        ("count", 1, 0.5, {"cases": 0}, "model only"),
-        ("other", 9, 0.5, {"cases": 0, "n": 0, "unit": 0}, "model only"),
+        ("count", 1, 0.5, {"cases": 0, "synthetic": True}, "model only"),
         ("difference", 9, 0.5, {"cases": 0, "n": 0, "unit": 0}, "ok"),
         ("difference", 9, 0.5, {"cases": 0, "n": 0}, "empty"),
         ("other", np.nan, np.nan, {}, "empty"),
@@ -221,3 +220,56 @@ def test_students_limits_allow_for_cases_that_went_unseen(
 )
 def test_each_status_starts_where_the_reference_says(kind, estimate, error, support, status):
     assert limits_of(kind, estimate, error, **support)[1] == status
+
+
+def firms():
+    sizes, rng = [10, 30, 30], np.random.default_rng(1)
+    return pd.DataFrame(
+        {
+            "size": np.repeat(["large", "medium", "small"], sizes),
+            "N": np.repeat([10, 60, 600], sizes),
+            "sector": rng.choice(list("abc"), 70),
+            "sales": rng.lognormal(np.repeat([6, 4, 2], sizes), 0.5),
+        }
+    )
+
+
+@pytest.mark.parametrize("size", ["medium", "small"])
+@pytest.mark.parametrize("method", ["total", "mean"])
+@pytest.mark.parametrize("minus", [None, {"sector": "a"}])
+def test_a_cells_allowance_comes_only_from_strata_that_can_enter_it(size, method, minus):
+    whole = cp.Design(firms(), strata="size", population="N")
+    alone = cp.Design(firms().query(f"size == '{size}'"), population="N")
+    table = getattr(whole, method)("sales", by=["size", "sector"], minus=minus).loc[size]
+    expected = getattr(alone, method)("sales", by="sector", minus=minus)
+    assert_allclose(table[["low", "high", "unit"]], expected[["low", "high", "unit"]])
+
+
+def test_a_lightly_weighted_label_keeps_a_light_allowance():
+    sample = labour_force().assign(weight=lambda x: np.where(x["state"] == "East", 1, 100))
+    table = cp.Design(sample, weights="weight").total(by=["state", "job"], where="unemployed")
+    assert (table.loc["East", "unit"] < 25).all()
+    assert_allclose(table.loc["West", "unit"], 100)
+
+
+def test_no_limit_passes_what_the_cell_can_be():
+    sample = pd.DataFrame({"vote": ["D"] * 7 + ["R"], "pay": [0] * 7 + [9], "N": 20})
+    design = cp.Design(sample, population="N")
+    assert design.proportion("vote", minus={"vote": "R"})["high"].item() == 1
+    assert design.total(by="vote").loc["D", "high"] == pytest.approx(20)
+    assert design.total(by="vote", minus={"vote": "R"})["high"].item() == pytest.approx(20)
+    assert design.mean("pay")["low"].item() == 0
+    weighted = cp.calibrate(
+        cp.Design(sample.assign(town=[0] * 4 + [1] * 4)), known={"town": {0: 30, 1: 50}}
+    )
+    assert_allclose(weighted.total(by=["town", "vote"])["high"][::2], [30, 50])
+
+
+def test_limits_of_a_total_lose_their_skew_smoothly_as_losses_are_added():
+    gains = np.random.default_rng(1).lognormal(size=40)
+    lopsided = []
+    for loss in np.linspace(0, 0.3 * gains.sum(), 31):
+        row = cp.Design(pd.DataFrame({"y": np.append(gains, -loss)})).total("y").iloc[0]
+        lopsided.append((row["high"] + row["low"] - 2 * row["estimate"]) / row["standard_error"])
+    assert lopsided[0] > 0
+    assert abs(np.diff(lopsided)).max() < lopsided[0] / 10

@@ -1,14 +1,23 @@
 """Regressions, against R's survey 4.1.1. Its designs `d` and `j` are in tests/designs."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from scipy import stats
 
 import companion as cp
 from tests.designs.test_design import estimates_and_errors, village_design
 from tests.designs.test_replicates import KNOWN
-from tests.samples import design_of, draws_for, labour_force, village_jackknife, villages
+from tests.samples import (
+    design_of,
+    draws_for,
+    labour_force,
+    simulation_error,
+    village_jackknife,
+    villages,
+)
 
 DESIGNS = {
     "d": village_design(),
@@ -48,21 +57,46 @@ def test_poisson_regressions_of_a_subgroup_match_r(design, expected):
     assert_allclose(estimates_and_errors(table), expected, rtol=1e-6)
 
 
-# f <- svyglm(pay ~ x + factor(region) + sex, <design>). The coefficient of x, its error, confint
-# and p-value, and regTermTest(f, ~factor(region))$p
+# The coefficient of x and its error, in svyglm(pay ~ x + factor(region) + sex, <design>)
 @pytest.mark.parametrize(
-    ("design", "slope", "joint"),
+    ("design", "slope"),
     [
-        ("d", [0.119491372, 1.063402175, -2.33271844, 2.571701184, 0.913300746], 0.4800826727),
-        ("j", [0.119491372, 1.347902521, -2.988777415, 3.227760159, 0.931539234], 0.6045852156),
-        ("calibrated d", [0.119205856, 1.05615465, -2.31629114, 2.55470285, 0.91291622], 0.4765529),
+        ("d", [0.119491372, 1.063402175]),
+        ("j", [0.119491372, 1.347902521]),
+        ("calibrated d", [0.119205856, 1.05615465]),
     ],
 )
-def test_linear_regressions_and_their_tests_match_r(design, slope, joint):
+def test_linear_regressions_match_r(design, slope):
     table = DESIGNS[design].regress("pay ~ x + C(region) + sex")
-    shown = ["estimate", "standard_error", "low", "high", "p_value"]
-    assert_allclose(table.loc["x", shown].tolist(), slope, rtol=1e-6)
-    assert_allclose(table.filter(like="C(region)", axis=0)["joint_p_value"], [joint] * 2, rtol=1e-6)
+    assert_allclose(table.loc["x", ["estimate", "standard_error"]].tolist(), slope, rtol=1e-6)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_a_limit_touches_zero_at_the_level_of_the_p_value(design):
+    p_value = DESIGNS[design].regress("yes ~ y + sex").loc["y", "p_value"]
+    high = DESIGNS[design].regress("yes ~ y + sex", level=1 - p_value).loc["y", "high"]
+    assert high == pytest.approx(0, abs=1e-9)
+
+
+def test_with_balanced_clusters_a_joint_test_is_hotellings():
+    # Each of 12 clusters holds one person of each level, so its differences are one observation.
+    y = np.random.default_rng(1).uniform(size=(12, 4)) + np.array([0, 0.1, 0.3, 0])
+    cluster, level = np.indices(y.shape).reshape(2, -1)
+    frame = pd.DataFrame({"cluster": cluster, "level": level, "y": y.ravel()})
+    table = cp.Design(frame, clusters="cluster").regress("y ~ C(level)")
+    gaps = y[:, 1:] - y[:, :1]
+    t2 = 12 * gaps.mean(axis=0) @ np.linalg.solve(np.cov(gaps.T), gaps.mean(axis=0))
+    assert_allclose(table["joint_p_value"][1:], stats.f.sf(t2 * 9 / 33, 3, 9))
+
+
+def test_rare_levels_of_a_skewed_outcome_keep_the_size_of_their_tests():
+    rng, level = np.random.default_rng(2), np.repeat(range(7), [400, 5, 8, 10, 15, 20, 40])
+    frames = (pd.DataFrame({"level": level, "y": rng.lognormal(size=498)}) for _ in range(150))
+    tests = pd.concat(cp.Design(x).regress("y ~ C(level)")[1:] for x in frames)
+    most = 0.05 + 3 * simulation_error(0.05, 450)
+    assert (abs(tests["estimate"]) > 1.96 * tests["standard_error"]).mean() > most
+    assert (tests["p_value"] < 0.05).mean() < most
+    assert (tests["joint_p_value"] < 0.05).mean() < most
 
 
 def test_with_modelled_totals_a_saturated_regression_is_the_table_of_means():

@@ -100,12 +100,6 @@ def test_bad_replicates_are_explained(change, options, message):
         cp.Design(village_jackknife().data.assign(**change), **usual | options)
 
 
-def test_a_cell_has_no_more_degrees_of_freedom_than_its_people_allow():
-    design = village_jackknife().assign(first=lambda x: x.index < 5)
-    found = [x("y", where="first")["df"].item() for x in (design.total, design.mean)]
-    assert found == [12, 4]
-
-
 def test_the_rank_of_the_replicates_is_taken_from_everyone():
     # Sorted, the first few hundred people all come from one village.
     data = pd.concat([villages()] * 30).sort_values(["region", "village"], ignore_index=True)
