@@ -8,7 +8,7 @@ costs width and not coverage. Chapter 14 derives it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special
@@ -36,6 +36,8 @@ class Evidence:
         model's own interval is to stay.
     n
         The number of people that each cell rests on.
+    one_sided
+        As ``errors``, for the direct interval whose limits each leave out a whole ``1 - level``.
     """
 
     estimate: Floats
@@ -44,6 +46,7 @@ class Evidence:
     direct_variance: Floats
     errors: Floats
     n: Floats
+    one_sided: Floats = field(default_factory=lambda: np.full((2, 1), np.nan))
 
 
 def errors_of(direct: Floats, limits: Floats, level: float) -> Floats:
@@ -57,14 +60,20 @@ def p_value(evidence: Evidence, truth: Floats | float) -> Floats:
     The estimate m moves by b = its variance / the direct variance for each unit that the direct
     estimate y moves. So y - 2 (m - truth) / b would have put it equally far on the other side, and
     the p-value adds the tails beyond that point and beyond y.
+
+    It is never less than the direct estimate's own tail. That holds anyway if y is normal, and
+    keeps the coverage where y is a rare count.
     """
-    below, above = evidence.errors.clip(np.finfo(float).tiny ** 0.5)
-    error = np.where(truth < evidence.direct, below, above)
+    error, one_sided = (
+        np.where(truth < evidence.direct, below, above).clip(np.finfo(float).tiny ** 0.5)
+        for below, above in (evidence.errors, evidence.one_sided)
+    )
     side = np.where(truth < evidence.estimate, 1, -1)
     observed = side * (evidence.direct - truth)
     mirrored = observed - 2 * abs(evidence.estimate - truth) / _weight_of_direct(evidence)
     with np.errstate(over="ignore"):
-        return special.ndtr(-observed / error) + special.ndtr(mirrored / error)
+        tails = special.ndtr(-observed / error) + special.ndtr(mirrored / error)
+        return np.fmax(tails, special.ndtr(-abs(observed) / one_sided))
 
 
 def limits(evidence: Evidence, level: float = 0.95) -> Floats:
@@ -88,10 +97,12 @@ def pooled(sets: Sequence[Evidence], level: float = 0.95) -> Evidence:
     model = rubin.combine([x.estimate for x in sets], [x.variance for x in sets], np.inf)
     estimates = [x.direct for x in sets]
     direct = rubin.combine(estimates, [x.direct_variance for x in sets], np.inf)
-    sides = rubin.combine(estimates, [x.errors**2 for x in sets], np.inf)
-    errors = np.sqrt(sides.variance) * intervals.widening(sides.df, level)
+    squares = [np.square(np.broadcast_arrays(x.errors, x.one_sided)) for x in sets]
+    sides = rubin.combine(estimates, squares, np.inf)
+    errors, one_sided = np.sqrt(sides.variance) * intervals.widening(sides.df, level)
     n = np.min([x.n for x in sets], axis=0)
-    return Evidence(model.estimate, model.variance, direct.estimate, direct.variance, errors, n)
+    moments = model.estimate, model.variance, direct.estimate, direct.variance
+    return Evidence(*moments, errors, n, one_sided)
 
 
 def _weight_of_direct(evidence: Evidence) -> Floats:

@@ -81,9 +81,11 @@ class FabCells(Cells):
     def beside(cls, model: Cells, direct: Cells, n: Floats, level: float) -> Self:
         """Set the ``direct`` design's cells, which rest on ``n`` people, beside the model's."""
         errors = fab.errors_of(direct.estimate, direct.limits(level), level)
-        evidence = fab.Evidence(
-            model.estimate, model.variance, direct.estimate, direct.variance, errors, n
-        )
+        inner = max(2 * level - 1, level / 2)
+        by_rule = replace(direct, low=direct.low * np.nan, high=direct.high * np.nan)
+        one_sided = fab.errors_of(direct.estimate, by_rule.limits(inner), inner)
+        moments = model.estimate, model.variance, direct.estimate, direct.variance
+        evidence = fab.Evidence(*moments, errors, n, one_sided)
         own = {field.name: getattr(model, field.name) for field in fields(model)}
         return cls(**own, evidence=evidence)
 

@@ -1,5 +1,7 @@
 """FAB intervals, against those made from the direct design's table and the model's."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +20,7 @@ SAMPLE = labour_force(180).assign(
     days=lambda x: x["hours"] / 8000,
 )
 DESIGN = cp.Design(SAMPLE, weights="weight", strata="stratum", population="size")
+SECOND = sorted(SAMPLE["state"].unique())[1]
 
 
 def posterior(*names):
@@ -26,11 +29,18 @@ def posterior(*names):
     return draws_with(direct["estimate"] + error * np.resize([1, -0.5, 0], len(error)), 0.6 * error)
 
 
-def evidence_from(model, direct, level=0.95):
+def evidence_from(model, direct_at, level=0.95):
+    """`direct_at(level=)` gives the direct design's table."""
+    direct = direct_at(level=level)
     y = direct["estimate"].to_numpy()
-    errors = abs(direct[LIMITS].to_numpy().T - y) / stats.norm.ppf((1 + level) / 2)
-    variances = [x["standard_error"].to_numpy() ** 2 for x in (model, direct)]
-    return fab.Evidence(model["estimate"].to_numpy(), variances[0], y, variances[1], errors, 99)
+    errors, one_sided = (
+        abs(direct_at(level=x)[LIMITS].to_numpy().T - y) / stats.norm.ppf((1 + x) / 2)
+        for x in (level, 2 * level - 1)
+    )
+    one_sided[:, direct["kind"] == "quantile"] = np.nan
+    variance, direct_variance = (x["standard_error"].to_numpy() ** 2 for x in (model, direct))
+    estimate = model["estimate"].to_numpy()
+    return fab.Evidence(estimate, variance, y, direct_variance, errors, 99, one_sided)
 
 
 @pytest.mark.parametrize("known", [None, {"sex": {"Female": 290, "Male": 272.5}}])
@@ -51,7 +61,7 @@ def test_every_cell_sets_the_models_answer_beside_the_direct_designs(ask, known)
     populations = {"state": SAMPLE.groupby("state")["weight"].sum()}
     direct = cp.calibrate(DESIGN, known=known | populations) if known else DESIGN
     table, model = ask(final, level=0.9), ask(final, level=0.9, interval="residual")
-    evidence = evidence_from(model, ask(direct, level=0.9), 0.9)
+    evidence = evidence_from(model, partial(ask, direct), 0.9)
     assert set(table["interval"]) == {"fab"}
     assert_allclose(table[["estimate", "standard_error"]], model[["estimate", "standard_error"]])
     assert_allclose(table[LIMITS].T, fab.limits(evidence, 0.9), rtol=1e-7)
@@ -61,8 +71,9 @@ def test_a_p_value_is_fabs_own_and_a_joint_test_is_the_direct_designs():
     final, formula = cp.calibrate(DESIGN, posterior("employed"), domain="state"), "employed ~ state"
     table = final.regress(formula)
     assert_allclose(table["joint_p_value"][1:], DESIGN.regress(formula)["joint_p_value"][1:])
-    limits = final.regress(formula, level=1 - table["p_value"].iloc[1]).iloc[1][LIMITS]
-    assert abs(limits).min() == pytest.approx(0, abs=1e-9)
+    for shifted in np.transpose(table[LIMITS].iloc[1:2]).iloc[:, 0]:
+        moved = final.assign(y=lambda x, by=shifted: x["employed"] - by * (x["state"] == SECOND))
+        assert moved.regress("y ~ state")["p_value"].iloc[1] == pytest.approx(0.05)
 
 
 def test_a_wrong_model_costs_a_subgroup_width_and_not_coverage():

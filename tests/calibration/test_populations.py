@@ -1,6 +1,7 @@
 """Small domains of households, and the populations that travel with the draws."""
 
 import io
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -116,7 +117,7 @@ def test_an_unsampled_area_is_placed_in_the_region_that_lacks_its_people():
 def test_a_small_domains_direct_estimate_is_its_population_times_its_rate():
     final = cp.calibrate(EVERYWHERE, totals(), domain="area")
     direct = cp.calibrate(EVERYWHERE, known={"area": dict.fromkeys(range(AREAS), PEOPLE)})
-    table, direct = (x.total("poor", by="area") for x in (final, direct))
+    table, direct = final.total("poor", by="area"), partial(direct.total, "poor", by="area")
     expected = fab.limits(evidence_from(table, direct)).clip(0, PEOPLE).T
     enough = table["n"] >= 10
     assert_allclose(table[LIMITS][enough], expected[enough], atol=1e-6)
@@ -124,7 +125,9 @@ def test_a_small_domains_direct_estimate_is_its_population_times_its_rate():
 
 
 def test_an_impossible_count_shows_the_direct_interval_and_no_estimate():
-    final = cp.calibrate(EVERYWHERE, totals(), domain="area")
+    draws = totals()
+    draws["poor"] /= 4  # so that the regression takes more poor children than some areas have
+    final = cp.calibrate(EVERYWHERE, draws, domain="area")
     direct = cp.calibrate(EVERYWHERE, known={"area": dict.fromkeys(range(AREAS), PEOPLE)})
     table, direct = (x.total(by=["area", "poor", "child"]) for x in (final, direct))
     negative = final.total(by=["area", "poor", "child"], interval="residual")["estimate"] < 0

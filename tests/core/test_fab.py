@@ -57,7 +57,8 @@ def test_shares_cover_by_enumeration(n, prior_share, prior_size):
     share = yes / n
     errors = fab.errors_of(share, np.array(intervals.clopper_pearson(share, n)), 0.95)
     area = fab.Evidence(model.mean(), model.var(), share, share * (1 - share) / (n - 1), errors, n)
-    low, high = fab.limits(area)
+    one_sided = fab.errors_of(share, np.array(intervals.clopper_pearson(share, n, 0.9)), 0.9)
+    low, high = fab.limits(replace(area, one_sided=one_sided))
     coverage = (stats.binom.pmf(yes, n, truth) * ((low <= truth) & (truth <= high))).sum(axis=1)
     assert coverage.min() > 0.92
     assert coverage.mean() > 0.95
