@@ -48,11 +48,14 @@ def impute(
     the ``covariates``, so a subgroup keeps its own trend. Blanks are taken to be missing at random.
 
     Imputed values are of the kind that was observed. Text, categories, true-or-false items and
-    numbers with at most 15 distinct values are drawn from a tree of logits, each of which splits
-    the levels in two. Their order comes from the data, and not from the labels. Other numbers are
-    amounts. A value that many people gave, such as zero wages, is a level of its own, and the rest
-    are drawn by predictive mean matching. Numeric items come back as floats, and categorical ones
-    in their own dtype.
+    short lists of numbers are drawn from a tree of logits, each of which splits the levels in two.
+    Their order comes from the data, and not from the labels. Other numbers are amounts. A value
+    that many people gave, such as zero wages, is a level of its own, and the rest are regressed as
+    normal scores. Numeric items come back as floats, and categorical ones in their own dtype.
+
+    In a last pass each blank borrows the residual of a similar respondent, found by a regression
+    tree. So the completed data keep the interactions, curves and thresholds that the respondents
+    show, with nothing declared.
 
     Four chains run until the mean of each item's imputed values, or the share of each level, has an
     R-hat below 1.1 and an effective sample size of ``m`` (and 20). If 320 sweeps are not enough,
@@ -63,16 +66,17 @@ def impute(
     frame
         One row for each person. It is not changed.
     items
-        The columns to impute from one another. By default, all that have no other role.
+        The columns to impute from one another. By default, all that have no other role. One with
+        no blanks that never varies is carried along.
     survey
         The column that names each person's survey. Leave it out for a single survey.
     covariates
         Columns that describe a survey, such as its date or organisation, numeric or categorical.
     predictors
-        Complete columns that describe a person, such as sex, stratum and cluster. Numbers enter as
-        levels if there are at most 15 of them, so give a longer list of codes the category dtype.
-        Otherwise they are a line, which the chained model lets bend at the quartiles. Over 20
-        levels have the same effects in every survey.
+        Complete columns that describe a person, such as sex, stratum and cluster. Numbers that may
+        be codes enter both as a line and as levels. Over 20 levels have the same effects in every
+        survey, and the longest such list is taken as the clusters: slopes within and between them
+        stay apart. An item whose answers agree within every level gets one value in each.
     weights
         A column of survey weights. The log of each weight over its survey's mean is a predictor,
         and the result's means are weighted.
@@ -110,7 +114,7 @@ def impute(
     shift
         How those who did not answer differ from like people who did: a number to add to an amount,
         or numbers to add to the log odds of levels, as in ``{"pay": -2000, "vote": {"No": 0.7}}``.
-        Questions that were not asked are not shifted.
+        Questions that were not asked are not shifted, and an amount stops at its bounds.
     conditional_independence
         Allow pairs of items that were never answered together, by assuming that they are unrelated
         given the predictors and the other items.
@@ -129,12 +133,7 @@ def impute(
 
     Notes
     -----
-    Of the rarer items that three quarters of an item's respondents were not asked, only the four
-    that were asked most often predict it. It still predicts all of them.
-
-    As a predictor, an amount has a line that bends at its quartiles. One with blanks gets the bends
-    only if they explain 1% of another item's variance. Its own imputations follow straight lines,
-    so they weaken a U-shaped relation, as that of age to income is.
+    A leaf of the tree holds at least ten respondents, so a pattern among fewer is smoothed over.
 
     The limits are 100 items, 500 levels an item, 50 million answers, 1,000 imputations and 250
     million imputed values. The chained model also refuses a job whose working arrays would pass 500
@@ -197,6 +196,7 @@ def impute(
         )
         for name in items
     ]
+    read = [item for item in read if not item.is_constant or item.name in applies] or read
     if model == "normal" and (labelled := [item.name for item in read if item.levels is not None]):
         raise ValueError(
             f"model='normal' takes amounts only, and {checks.listed(labelled)} is categorical. Use "

@@ -13,11 +13,13 @@ from pandas.api import types
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers
 from companion._core.conditions import Expression
-from companion._core.regressors import MOST_CODES, holds_numbers, may_be_codes
+from companion._core.regressors import MOST_CODES, holds_numbers
 
 REASONS = ("answered", "not answered", "not asked", "not applicable")
 ANSWERED, NOT_ANSWERED, NOT_ASKED, NOT_APPLICABLE = range(4)
 MOST_LEVELS = 500
+SEVERAL = 5
+"""So many people do not give the same number by chance."""
 
 
 class Condition(NamedTuple):
@@ -58,8 +60,30 @@ class Item:
 
     @property
     def is_discrete(self) -> bool:
-        """Say whether it is categorical, or has so few numbers that they may be codes."""
-        return self.levels is not None or may_be_codes(self.answers)
+        """Say whether it is categorical, or has so few numbers that they may be codes.
+
+        That is at most 15, and at most twice the root of the number of answers: a small sample of
+        measurements has few numbers too.
+        """
+        distinct = len(pd.unique(self.answers[self.answered]))
+        return self.levels is not None or distinct <= min(
+            MOST_CODES, 2 * self.answered.sum() ** 0.5
+        )
+
+    @property
+    def is_constant(self) -> bool:
+        """Say whether everyone gave the same answer, so that there is nothing to learn or fill."""
+        return bool(self.answered.all() and np.ptp(self.answers) == 0)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Find what an amount may not pass: bounds, an extreme that several gave, and its sign."""
+        low, high = self.bounds or (-np.inf, np.inf)
+        least, most = float(np.nanmin(self.answers)), float(np.nanmax(self.answers))
+        floored, capped = ((self.answers == end).sum() >= SEVERAL for end in (least, most))
+        floor = least if floored else 0 if least >= 0 else low
+        ceiling = most if capped else 0 if most <= 0 else high
+        return max(low, floor), min(high, ceiling)
 
     @property
     def is_boolean(self) -> bool:
@@ -79,6 +103,17 @@ class Item:
             return pd.Categorical.from_codes(codes, dtype=self.levels)
         dtype = "boolean" if self.dtype == np.dtype(bool) and (codes < 0).any() else self.dtype
         return pd.Series(self.levels.categories, dtype=dtype).array.take(codes, allow_fill=True)
+
+
+def are_repeated(numbers: Floats) -> bool:
+    """Say whether several people gave each number on average, as they do from a printed list."""
+    return len(numbers) >= SEVERAL * len(pd.unique(numbers))
+
+
+def are_whole_codes(numbers: Floats) -> bool:
+    """Say whether over 15 whole numbers recur so often that they may name states, say, or jobs."""
+    is_list = MOST_CODES < len(pd.unique(numbers)) <= MOST_LEVELS and are_repeated(numbers)
+    return is_list and not (numbers % 1).any()
 
 
 def count_together(first: Booleans, second: Booleans | None = None) -> Floats:

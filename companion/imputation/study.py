@@ -1,6 +1,6 @@
 """The checked input of an imputation, and what a model makes of it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,8 @@ import pandas as pd
 from companion._core import checks
 from companion._core.arrays import Floats, Integers, varying_groups
 from companion._core.chains import Convergence
-from companion._core.regressors import MOST_CODES, Terms, collinear, design_matrix, holds_numbers
-from companion.imputation.items import MOST_LEVELS, Item
+from companion._core.regressors import Terms, collinear, design_matrix, holds_numbers
+from companion.imputation.items import Item, are_whole_codes
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,16 @@ class Study:
 
 @dataclass(frozen=True)
 class Fit:
-    """For each item, an array of imputations by blank cells; and the draws behind them."""
+    """For each item, an array of imputations by blank cells; and the draws behind them.
+
+    ``shifts`` holds the mean change that each amount's shift made, within the amount's limits.
+    """
 
     fills: dict[str, Floats]
     convergence: Convergence
     parameters: dict[str, pd.DataFrame] | None = None
     traces: pd.DataFrame | None = None
+    shifts: dict[str, float] = field(default_factory=dict)
 
 
 def read_covariates(table: pd.DataFrame, survey: Integers, surveys: pd.Index) -> Terms:
@@ -86,23 +90,24 @@ def read_covariates(table: pd.DataFrame, survey: Integers, surveys: pd.Index) ->
 def read_predictors(
     table: pd.DataFrame, amounts: pd.DataFrame, weights: pd.Series | None, survey: Integers
 ) -> Terms:
-    """Read complete columns, of which only those of ``table`` may be codes, and the weights."""
+    """Read complete columns, and the weights.
+
+    Numbers in ``table`` that may be codes enter twice, as a line and as levels for a prior to
+    shrink. That is right for either reading.
+    """
+    columns = [table, amounts]
     for name, column in table.items():
         if checks.plain(column).isna().any():
             raise ValueError(
                 f"predictors: {name!r} is blank in some rows. Fill those in, or name it in items "
                 "if it is an answer to be imputed."
             )
-        as_text = column.dtype.kind not in "iuf" and holds_numbers(column)
-        if as_text and MOST_CODES < column.nunique() <= MOST_LEVELS:
-            raise ValueError(
-                f"Column {name!r} is text, but holds numbers. If they are amounts, convert it with "
-                "pd.to_numeric; if they are levels, use astype('category')."
-            )
+        if holds_numbers(column) and are_whole_codes(numbers := checks.numbers(column)):
+            columns.append(pd.Series(pd.Categorical(numbers), table.index, name=name))
     if weights is not None:
         values = checks.weights(weights)
         values = np.maximum(values, values[values > 0].min())  # zero has no logarithm
         means = np.bincount(survey, values) / np.bincount(survey)
-        amounts = amounts.copy()
-        amounts[weights.name] = np.log(values / means[survey]).round(12)
-    return design_matrix(pd.concat([table, amounts], axis=1), drop_first=False, codes=table.columns)
+        logs = np.log(values / means[survey]).round(12)
+        columns.append(pd.Series(logs, table.index, name=weights.name))
+    return design_matrix(pd.concat(columns, axis=1), drop_first=False, codes=table.columns)

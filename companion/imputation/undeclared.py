@@ -29,8 +29,9 @@ def refuse_undeclared(items: list[Item], predictors: pd.DataFrame, declared: lis
     if lines:
         raise ValueError(
             f"{checks.listed(lines)} was answered only where a condition holds, which looks like a "
-            f"skip pattern. Add applies={lines!r} so that the imputations obey it. If a question "
-            "does apply to everyone, give it the condition None."
+            f"skip pattern. If it is, add applies={lines!r}, and nothing is imputed elsewhere. If "
+            "that column names surveys, of which some did not ask, give it as survey= instead. If "
+            "a question does apply to everyone, give it the condition None."
         )
 
 

@@ -1,20 +1,18 @@
-"""Refuse an analysis that the imputations would bias.
+"""Refuse an analysis that the imputations would bias (chapter 5).
 
 An imputed value knows only what its model was told (Meng 1994). Two checks follow from that.
 
 1. A column that the model never saw may not be crossed with an imputed item.
-2. The weights, and labels made from a column that the model took as a straight line, may or may
-   not matter, so the data decide. The item is regressed on the model's variables. If the residuals
-   of the people who answered follow the weights or the labels, and those of the imputed people do
-   not, then the imputations lack something that the estimate needs.
+2. The design's weights and clusters may or may not matter, so the data decide. The item is
+   regressed on the model's variables. If the residuals of the people who answered follow the
+   weights or the clusters, and those of the imputed people do not, then the imputations lack
+   something that the estimate needs.
 
 Both read only the completed data, so they work as well on a saved table.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,23 +21,21 @@ from scipy import sparse, special
 from scipy.sparse.linalg import splu
 
 from companion._core import checks
-from companion._core.arrays import Booleans, Floats, Integers, indicators, varying_groups
+from companion._core.arrays import ROUNDING, Booleans, Floats, Integers, indicators, varying_groups
 from companion._core.regressors import MOST_CODES
+from companion.imputation.items import are_whole_codes
 
 if TYPE_CHECKING:
     from companion.imputed.completed import CompletedSets
 
 _FALSE_ALARMS = 1e-4
-"""The chance that one comparison refuses imputations that are sound."""
+"""The chance that one check refuses imputations that are sound."""
 
-_WORTH_A_LOOK = 0.1
-"""The p-value, before allowing for the model's variables, under which they are allowed for."""
-
-_TOLERATED_BIAS = 0.5
-"""In standard errors. With this bias a 95% interval still covers 92% of the time."""
+_TOLERATED_ERROR = 0.5
+"""In standard errors. With this much left out, a 95% interval still covers 92% of the time."""
 
 _PEOPLE_PER_LEVEL = 20
-_BANDS, _MOST_BANDS = 20, 1000
+_KEPT: "WeakKeyDictionary[CompletedSets, dict[tuple[str, bool], _Residuals]]" = WeakKeyDictionary()
 
 
 def refuse_bias(
@@ -49,14 +45,14 @@ def refuse_bias(
     *,
     weights: Floats | None,
     strata: Sequence[str],
+    clusters: str | None = None,
 ) -> None:
     """Refuse an analysis of some columns, as numbers and as labels, if it would be biased.
 
     ``weights`` is None if the model took them in.
     """
-    varied = weights[:, None] if weights is not None and np.ptp(weights) else None
     as_labels = dict.fromkeys(amounts, False) | dict.fromkeys(groups, True)
-    origins = sets.origins(as_labels)
+    origins, frame = sets.origins(as_labels), sets.frames[0]
     items = [name for name in origins if sets.is_imputed([name])]
     if not items:
         return
@@ -68,43 +64,112 @@ def refuse_bias(
             f"difference. Impute again with {checks.listed(left_out)} among the predictors or "
             "items. Or, if it is made from variables in the model, derive it with assign."
         )
-    doubtful = [x for x in as_labels if as_labels[x] and _may_be_codes(sets, x)]
-    # The imputed column is always the outcome. Given the others, it is alike whether or not it is
-    # missing, but they need not be alike given it.
+    weights = np.ones(len(frame)) if weights is None else weights
+    if clusters is None and not np.ptp(weights):
+        return
+    kept = _KEPT.setdefault(sets, {})
     for name, labelled in as_labels.items():
         if not sets.is_imputed([name]):
             continue
-        if varied is not None and (bias := _bias(sets, name, labelled, varied)):
+        if (name, labelled) not in kept:
+            kept[name, labelled] = _Residuals.of(sets, name, labelled)
+        residuals = kept[name, labelled]
+        if (bias := residuals.bias(weights)) > _TOLERATED_ERROR:
             raise ValueError(
                 f"The weights predict {name!r} among the people who answered, but its imputation "
                 f"model did not take them in, so its estimates would be biased by about {bias:.1f} "
                 "standard errors. Impute again with weights= naming the column of weights."
             )
-        for other in as_labels:
-            column, sources = sets.frames[0][other], tuple(sets.origins([other]))
-            if set(sources) & set(sets.origins([name])):
-                continue
-            if other in doubtful:
-                bias = _bias(sets, name, labelled, indicators(*_codes(column)))
-                _refuse_code(sets, other, name, bias)
-            if name in doubtful:
-                bias = _bias(sets, name, labelled, indicators(*_bands(column)), sources)
-                _refuse_code(sets, name, other, bias)
+        if clusters is None:
+            continue
+        codes = frame.groupby([*strata, clusters], observed=True).ngroup().to_numpy()
+        if (lost := residuals.lost_variance(weights, codes)) > _TOLERATED_ERROR**2:
+            raise ValueError(
+                f"People in one cluster give alike answers to {name!r}, but its imputation model "
+                f"did not take {clusters!r} in as clusters, so its variances should be about "
+                f"{1 + lost:.1f} times what they would show. Impute again with the clusters among "
+                "the predictors, as a column of the category dtype with a label for each cluster."
+            )
 
 
-def _refuse_code(sets: "CompletedSets", code: str, other: str, bias: float) -> None:
-    if bias:
-        remedy = (
-            "give it astype('category'), or cut it into bands"
-            if code in sets.imputed
-            else "make it a column of the data, and name it among the predictors"
-        )
-        raise ValueError(
-            f"{other!r} differs by {code!r} in a way that the imputations do not follow, so a cell "
-            f"would be biased by about {bias:.1f} standard errors. The model takes a column of "
-            f"more than {MOST_CODES} different numbers as a straight line. Impute again with "
-            f"{code!r} in the model as labels: {remedy}."
-        )
+class _Residuals(NamedTuple):
+    """What the model's variables leave unexplained of an ``outcome``: a column, or its levels.
+
+    The arrays have a row for each of the ``rows`` in which the column is not blank. ``imputed``
+    marks those that were imputed, whose outcome is the average over the completed sets.
+    """
+
+    rows: Booleans
+    imputed: Booleans
+    outcome: Floats
+    values: Floats
+
+    @classmethod
+    def of(cls, sets: "CompletedSets", name: str, labelled: bool) -> "_Residuals":
+        """Fit the answered and the imputed apart, since the model may have shifted the latter."""
+        frame, outcome = sets.frames[0], _outcome(sets, name, labelled)
+        rows = frame[name].notna().to_numpy() & ~np.isnan(outcome).any(axis=1)
+        imputed, outcome = sets.imputed_rows([name])[rows], outcome[rows]
+        own = {name, *(x for x in sets.origins([name]) if sets.is_imputed([x]))}
+        others = [
+            x for x in sets.imputed if x not in own and not _follows_up(frame[x], frame[name])
+        ]
+        blocks = [sparse.csr_array(np.ones((len(frame), 1))), *(_terms(frame[x]) for x in others)]
+        terms, values = sparse.hstack(blocks, format="csr")[rows], outcome.copy()
+        for side in imputed, ~imputed:
+            x = terms[side]
+            gram = (x.T @ x + 1e-6 * sparse.eye_array(x.shape[1])).tocsc()
+            solver = splu(gram, "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+            values[side] -= x @ solver.solve(x.T @ outcome[side])
+        return cls(rows, imputed, outcome, values)
+
+    def bias(self, weights: Floats) -> float:
+        """Give the worst bias of a weighted mean in standard errors, or 0 if it may be chance.
+
+        It is the imputed share of the weight, times the gap between the weighted means of the
+        answered and of the imputed residuals.
+        """
+        w, means, variance = weights[self.rows], [], 0
+        if not (w[self.imputed].any() and w[~self.imputed].any()):
+            return 0
+        for side in self.imputed, ~self.imputed:
+            contrast, e = w[side] / w[side].sum() - 1 / side.sum(), self.values[side]
+            means.append(contrast @ e)
+            # The heavy people's own residuals can all be near zero, as those of a rare answer are.
+            variance += np.maximum(contrast**2 @ e**2, (contrast**2).sum() * e.var(axis=0))
+        gap, spread = means[0] - means[1], self.outcome[~self.imputed].std(axis=0) + ROUNDING
+        p_values = special.chdtrc(1, gap**2 / (variance + ROUNDING * spread**2))
+        bias = abs(gap) * w[self.imputed].sum() / np.linalg.norm(w) / spread
+        return float(bias.max(where=p_values * len(gap) < _FALSE_ALARMS, initial=0))
+
+    def lost_variance(self, weights: Floats, clusters: Integers) -> float:
+        """Give the most variance that a mean would lack, as a share of what it would show.
+
+        Two people in one cluster have residuals with some covariance. Pairs who both answered show
+        it. Imputations that took the clusters in have it too, between a respondent and an imputed
+        neighbour. Those that did not have lost it from every pair with an imputed member.
+        """
+        w = weights[self.rows]
+        sides = ~self.imputed, self.imputed
+        given, filled = (indicators(clusters[self.rows], len(clusters), w * x).T for x in sides)
+        sizes, filled_sizes = given.sum(axis=1), filled.sum(axis=1)
+        totals, squares = given @ self.values, given.power(2) @ self.values**2
+        pairs, mixed_pairs = sizes @ sizes - given.power(2).sum(), sizes @ filled_sizes
+        if pairs <= ROUNDING * (w @ w) or not mixed_pairs:
+            return 0
+        between, within = (totals**2).sum(axis=0), squares.sum(axis=0) + ROUNDING
+        covariance = (between - within) / pairs
+        carried = (totals * (filled @ self.values)).sum(axis=0) / mixed_pairs
+        df = within**2 / ((squares**2).sum(axis=0) + ROUNDING)  # Satterthwaite's
+        is_sure = special.chdtrc(df, df * between / within) * len(df) < _FALSE_ALARMS
+
+        all_pairs = ((sizes + filled_sizes) ** 2).sum() - w @ w
+        lost = (covariance - carried) * (all_pairs - pairs)
+        centred = self.outcome - w @ self.outcome / w.sum()
+        # Averaging the sets removed the imputations' own variance, which Rubin's rules count twice.
+        noise = 2 * filled.power(2).sum() * self.values[~self.imputed].var(axis=0)
+        shown = (((given + filled) @ centred) ** 2).sum(axis=0) + noise + ROUNDING
+        return float((lost / shown).max(where=is_sure & (2 * carried < covariance), initial=0))
 
 
 def _is_grouping(sets: "CompletedSets", name: str, items: list[str], strata: Sequence[str]) -> bool:
@@ -128,22 +193,6 @@ def _fixes(codes: Integers, values: Integers | Booleans) -> bool:
     return not len(varying_groups(values, codes))
 
 
-def _may_be_codes(sets: "CompletedSets", name: str) -> bool:
-    """Say whether the model could have taken a column as labels, and may not have."""
-    if name in sets.sources and sets.is_imputed([name]):
-        return False  # it did not exist until its sources were imputed
-    frame = sets.frames[0]
-    return any(x not in sets.imputed or _is_line(frame[x]) for x in sets.origins([name]))
-
-
-def _is_line(column: pd.Series) -> bool:
-    """Say whether the imputation takes a column as one straight line, and not as levels."""
-    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "mM":
-        return False
-    found = checks.distinct(column)[1]
-    return len(found) > MOST_CODES and bool(pd.to_numeric(found, errors="coerce").notna().all())
-
-
 def _codes(column: pd.Series) -> tuple[Integers, int]:
     """Number a column's values, a blank among them, and count them."""
     codes, found = checks.distinct(column)
@@ -151,121 +200,7 @@ def _codes(column: pd.Series) -> tuple[Integers, int]:
     return np.where(blank, len(found), codes), len(found) + int(blank.any())
 
 
-def _bands(column: pd.Series) -> tuple[Integers, int]:
-    """Number a column's values, or if they are very many or seldom shared, its twentieths."""
-    codes, count = _codes(column)
-    if count <= min(len(codes) / _PEOPLE_PER_LEVEL, _MOST_BANDS) or not _is_line(column):
-        return codes, count
-    values = checks.numbers(column, blanks=True)
-    return np.searchsorted(np.nanquantile(values, np.arange(1, _BANDS) / _BANDS), values), _BANDS
-
-
-@dataclass(frozen=True)
-class _Residuals:
-    """What the model's variables leave unexplained of a column, or of each of its levels.
-
-    ``values`` has a row for each of the ``rows`` in which the column is not blank. ``imputed``
-    marks the ones that were imputed, and ``spread`` is the standard deviation of the column itself.
-    """
-
-    rows: Booleans
-    imputed: Booleans
-    values: Floats
-    spread: Floats
-
-    @cached_property
-    def overlap(self) -> float:
-        """Satterthwaite's factor: how many times over the levels say the same thing."""
-        scaled = self.values / np.linalg.norm(self.values, axis=0).clip(1e-12)
-        return max(float(((scaled.T @ scaled) ** 2).sum() / len(self.spread)), 1)
-
-    def compare(self, cells: Any) -> tuple[float, float]:
-        """Give the p-value of no bias in some weighted means, and the worst, in standard errors.
-
-        Each column of ``cells`` holds the weights of one mean. Its bias is the imputed
-        share of its weight, times the gap between the answered and the imputed residuals.
-        """
-        cells = sparse.csr_array(cells)[self.rows]
-        sizes = np.array([side @ cells for side in (~self.imputed, self.imputed)])
-        compared = (sizes > 0).all(axis=0)
-        if not compared.any():
-            return 1.0, 0.0
-        cells, sizes = cells[:, compared], sizes[:, compared]
-        answered, answered_variance = _means(cells[~self.imputed], self.values[~self.imputed])
-        filled, filled_variance = _means(cells[self.imputed], self.values[self.imputed])
-        gap = answered - filled
-        squares = gap**2 / (answered_variance + filled_variance + (1e-6 * self.spread) ** 2)
-        # One cell may be far off, or many a little.
-        one = special.chdtrc(1, squares.max()) * squares.size
-        many = special.chdtrc(squares.size / self.overlap, squares.sum() / self.overlap)
-        in_errors = sizes[1] / np.sqrt(cells.power(2).sum(axis=0))
-        return 2 * min(one, many), float((in_errors[:, None] * abs(gap) / self.spread).max())
-
-
-def _means(cells: Any, residuals: Floats) -> tuple[Floats, Floats]:
-    """Give each cell's weighted mean of residuals that sum to zero, and its variance."""
-    sizes = cells.sum(axis=0)[:, None]
-    centres, squared = sizes / len(residuals), cells.power(2)
-
-    def spread(squares: Floats) -> Floats:
-        return squared.T @ squares - 2 * centres * (cells.T @ squares) + centres**2 * squares.sum(0)
-
-    # A small cell's own residuals can all be near zero, as those of a rare answer are.
-    pooled = spread(np.ones((len(residuals), 1))) * (residuals**2).mean(axis=0)
-    return cells.T @ residuals / sizes, np.maximum(spread(residuals**2), pooled) / sizes**2
-
-
-_KEPT: "WeakKeyDictionary[CompletedSets, dict[Any, _Residuals]]" = WeakKeyDictionary()
-
-
-def _bias(
-    sets: "CompletedSets", name: str, labelled: bool, cells: Any, tested: tuple[str, ...] = ()
-) -> float:
-    """Give the worst bias of a column's means, in standard errors, or 0 if it is unsure or slight.
-
-    The column's slopes on the ``tested`` variables are part of what is compared. Each fit is kept
-    for later tables.
-    """
-    kept, key = _KEPT.setdefault(sets, {}), (name, labelled)
-    if key not in kept:
-        kept[key] = _centred(sets, name, labelled)
-    # Most requests show no sign of bias even before the regression, which is the costly step.
-    if kept[key].compare(cells)[0] > _WORTH_A_LOOK:
-        return 0.0
-    if (key, tested) not in kept:
-        kept[key, tested] = _regressed(sets, name, kept[key], tested)
-    p_value, worst = kept[key, tested].compare(cells)
-    return worst if p_value < _FALSE_ALARMS and worst > _TOLERATED_BIAS else 0.0
-
-
-def _centred(sets: "CompletedSets", name: str, labelled: bool) -> _Residuals:
-    """Take the answered and the imputed values each about their own mean."""
-    outcome, spread = _outcome(sets, name, labelled)
-    rows = sets.frames[0][name].notna().to_numpy() & ~np.isnan(outcome).any(axis=1)
-    imputed, y = sets.imputed_rows([name])[rows], outcome[rows]
-    for side in imputed, ~imputed:
-        y[side] -= y[side].sum(axis=0) / max(side.sum(), 1)
-    return _Residuals(rows, imputed, y, np.where(spread > 0, spread, np.inf))
-
-
-def _regressed(
-    sets: "CompletedSets", name: str, centred: _Residuals, tested: tuple[str, ...]
-) -> _Residuals:
-    frame, imputed = sets.frames[0], sets.imputed_rows([name])
-    own = {name, *(x for x in sets.origins([name]) if sets.is_imputed([x]))}
-    others = [x for x in sets.imputed if x not in own and not _follows_up(frame[x], frame[name])]
-    # Imputed people may differ in whatever the model took in: it may shift them, or follow a trend.
-    free, finer = _terms([frame[x] for x in others if x not in tested], len(frame))
-    common = _terms([frame[x] for x in others if x in tested], len(frame))
-    sides = [sparse.diags_array(side * 1.0) @ free for side in (~imputed, imputed)]
-    x = sparse.hstack([*sides, finer, *common], format="csr")[centred.rows]
-    gram = (x.T @ x + 1e-6 * sparse.eye_array(x.shape[1])).tocsc()
-    y = centred.values
-    slopes = splu(gram, "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(x.T @ y)
-    return replace(centred, values=y - x @ slopes)
-
-
-def _outcome(sets: "CompletedSets", name: str, labelled: bool) -> tuple[Floats, Floats]:
+def _outcome(sets: "CompletedSets", name: str, labelled: bool) -> Floats:
     """Average a column, or the indicators of its commonest levels, over the completed sets."""
     first, changing = sets.frames[0][name], sets.imputed_rows([name])
     levels = first.value_counts().index[:MOST_CODES].tolist() if labelled else []
@@ -277,8 +212,6 @@ def _outcome(sets: "CompletedSets", name: str, labelled: bool) -> tuple[Floats, 
         return (places[:, None] == np.arange(len(levels))) * 1.0
 
     outcome = numbers(first)
-    given = outcome[first.notna().to_numpy()]
-    spread = given.std(axis=0) if len(given) else np.zeros(outcome.shape[1])
     # A follow-up question applies to a person in some sets and not in others.
     total, count = np.zeros((2, *outcome[changing].shape))
     for frame in sets.frames:
@@ -286,7 +219,7 @@ def _outcome(sets: "CompletedSets", name: str, labelled: bool) -> tuple[Floats, 
         total += np.nan_to_num(numbers(column))
         count += column.notna().to_numpy()[:, None]
     outcome[changing] = total / np.where(count > 0, count, np.nan)
-    return outcome, spread
+    return outcome
 
 
 def _follows_up(column: pd.Series, item: pd.Series) -> bool:
@@ -298,17 +231,15 @@ def _follows_up(column: pd.Series, item: pd.Series) -> bool:
     return count <= MOST_CODES and _fixes(codes, blank)
 
 
-def _terms(columns: list[pd.Series], people: int) -> tuple[Any, Any]:
-    """Give the terms that the imputation took in, and others that let its lines bend."""
-    taken, finer = [sparse.csr_array(np.ones((people, 1)))], [sparse.csr_array((people, 0))]
-    for column in columns:
-        if not _is_line(column):
-            codes, count = _codes(column)  # without the commonest, products are far quicker
-            taken.append(indicators(codes, count, 1.0 * (codes != np.bincount(codes).argmax())))
-            taken[-1].eliminate_zeros()
-            continue
-        values = checks.numbers(column, blanks=True)
-        scores = np.nan_to_num((values - np.nanmean(values)) / np.nanstd(values))
-        taken.append(sparse.csr_array(np.column_stack([scores, np.isnan(values)])))
-        finer.append(indicators(*_bands(column)))
-    return sparse.hstack(taken, format="csr"), sparse.hstack(finer, format="csr")
+def _terms(column: pd.Series) -> sparse.csr_array:
+    """Give indicators of a column's values, or for an amount its line and its twentieths."""
+    codes, count = _codes(column)
+    is_list = count <= MOST_CODES or isinstance(column.dtype, pd.CategoricalDtype)
+    if is_list or not checks.mostly_numbers(column):
+        return indicators(codes, count)
+    values = checks.numbers(column, blanks=True)
+    if are_whole_codes(values[~np.isnan(values)]):
+        return indicators(codes, count)
+    bands = np.searchsorted(np.nanquantile(values, np.linspace(0.05, 1, 20)), values)
+    line = np.nan_to_num((values - np.nanmean(values)) / np.nanstd(values))
+    return sparse.hstack([indicators(bands, 21), line[:, None]], format="csr")

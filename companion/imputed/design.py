@@ -41,7 +41,7 @@ class ImputedDesign(Tables):
     An imputation model treats its items as unrelated to whatever it did not see. So a table or a
     regression that relates an imputed item to a variable left out of that model is refused, unless
     that variable is made by `assign` from the model's own, or only merges their levels. So is one
-    that the data show to be biased, by weights or numeric codes that the model did not take in.
+    that the data show to be biased, by weights or clusters that the model did not take in.
 
     Parameters
     ----------
@@ -106,7 +106,7 @@ class ImputedDesign(Tables):
             for name in checks.as_list(names):
                 if self._sets.is_imputed([name]):
                     raise ValueError(f"{role}: {name!r} was imputed, and a design must be known.")
-        self._strata = checks.as_list(strata)
+        self._strata, self._clusters = checks.as_list(strata), clusters
         self._unseen_weights = None if weights in self._sets.imputed else design.weights
         self.designs: list[Any] = [_holding(design, frame) for frame in self._sets.frames]
 
@@ -268,7 +268,8 @@ class ImputedDesign(Tables):
     def _refuse_bias(
         self, sets: CompletedSets, amounts: Iterable[str], groups: Iterable[str]
     ) -> None:
-        refuse_bias(sets, amounts, groups, weights=self._unseen_weights, strata=self._strata)
+        layout: dict[str, Any] = {"strata": self._strata, "clusters": self._clusters}
+        refuse_bias(sets, amounts, groups, weights=self._unseen_weights, **layout)
 
     def _split(self, totals: Any, domain: str | None, independent: bool) -> list[Any]:
         """Give each completed set its draws."""

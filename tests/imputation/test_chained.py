@@ -10,7 +10,7 @@ from scipy import linalg, special, stats
 
 import companion as cp
 from companion.imputation.chained import sampler, variances
-from companion.imputation.chained.levels import Effects
+from companion.imputation.chained.conditionals import discriminant_order
 from companion.imputation.chained.multilevel import Multilevel
 from tests.imputation.surveys import polls, with_blanks
 
@@ -32,9 +32,10 @@ def test_multilevel_draws_are_those_of_the_mixed_model_solved_whole(rng):
     surveys, terms, draws = 4, 3, 20_000
     covariates = np.column_stack([np.ones(surveys), np.linspace(-1, 1, surveys)])
     x = rng.normal(size=(surveys, 60, terms))
-    hessians, gradient = x.mT @ x, rng.normal(0, 20, (surveys, terms))
-    model = Multilevel(np.zeros(1), np.array([0, 1, 1]), covariates, np.arange(surveys))
-    model.factor(np.array([True]), hessians[None].copy())
+    hessians, gradient = x.mT @ x, rng.normal(0, 1, (surveys, terms))  # too short a step to damp
+    groups, kinds = np.array([0, 1, 1]), np.zeros(terms, int)
+    model = Multilevel(np.zeros(1), groups, kinds, covariates, np.arange(surveys))
+    model.factor(hessians[None])
     step = model.step(np.tile(gradient[None, ..., None], draws))
     drawn = model.draw(step, None, rng).reshape(-1, draws)
 
@@ -57,6 +58,23 @@ def test_a_learnt_variance_has_the_posterior_that_quadrature_gives(rng):
     exact = np.average(grid, weights=density * stats.norm.pdf(grid, -2))
     assert found.mean() == pytest.approx(exact, abs=0.01)
     assert found.draw(rng, (10_000,)).mean() == pytest.approx(exact, abs=0.04)
+
+
+def test_the_order_is_that_of_fisher_s_discriminant():
+    rng = np.random.default_rng(1)
+    categories, places = rng.integers(6, size=3000), rng.permutation(6)
+    x = rng.normal(size=(3000, 4)) + np.outer(places[categories], [0.5, -0.3, 0, 0.1])
+    means = np.array([x[categories == k].mean(axis=0) for k in range(6)])
+    axis = linalg.eigh(np.cov(means[categories].T), np.cov(x.T))[1][:, -1]
+    expected = np.argsort(means @ axis).tolist()
+    found = discriminant_order(categories, x, np.zeros(3000, int)).tolist()
+    assert found in (expected, expected[::-1])
+
+
+def test_categories_that_nothing_predicts_keep_their_order():
+    categories = np.repeat(range(5), [50, 30, 11, 7, 3])
+    found = discriminant_order(categories, np.ones((101, 1)), np.zeros(101, int))
+    assert found.tolist() == [0, 1, 2, 3, 4]
 
 
 def test_between_variance_is_that_of_the_posterior_of_a_share_and_of_a_mean(rng):
@@ -206,7 +224,7 @@ def test_one_exception_to_a_rule_does_not_blow_up_the_clusters_effects(rng):
     assert np.mean([(x["works"] != (x["hours"] > 0)).mean() for x in imputed]) < 0.01
 
 
-def test_matching_follows_a_line_beyond_the_donors(rng):
+def test_imputations_follow_a_line_beyond_the_donors(rng):
     size = rng.gamma(2, 10, 1500)
     spend = pd.Series(3 * size + rng.normal(0, 2, 1500)).mask(size > rng.normal(30, 8, 1500))
     imputed = cp.impute(pd.DataFrame({"size": size, "spend": spend}), rng=rng)
@@ -290,8 +308,10 @@ def test_a_level_s_effect_has_the_moments_and_draws_that_a_fine_grid_gives(cases
     spread = np.average((grid - mean) ** 2, weights=density) ** 0.5
     mode, share = grid[density.argmax()], shares[density.argmax()]
     curvature = people * share * (1 - share)
-    parts = mode, curvature + sd**-2, curvature, curvature * (2 * share - 1)
-    effects = Effects(*(np.full(20_000, part) for part in parts))
+    effects = variances.Effects((20_000,))
+    effects.mode += mode
+    effects._precision = np.full(20_000, curvature + sd**-2)
+    effects._curvature, effects._share = curvature, share
     found, variance = effects.moments()
     assert (found[0], variance[0] ** 0.5) == pytest.approx((mean, spread), abs=spread / 50)
     # Resampling among few candidates removes most of the normal curve's error, and not all.

@@ -112,7 +112,7 @@ def test_a_level_that_nobody_gave_is_never_imputed_but_keeps_an_interval():
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({"a": 1.0}, {}, "'a' is constant"),
+        ({"a": lambda x: (0 * x["a"]).mask(x.index < 5)}, {}, "'a' is constant"),
         ({"a": lambda x: x["poll"]}, {}, "'a' is constant within each survey"),
         ({"a": np.nan}, {}, "'a' is wholly blank"),
         ({"c": None}, {}, "'c' is wholly blank"),
@@ -124,7 +124,6 @@ def test_a_level_that_nobody_gave_is_never_imputed_but_keeps_an_interval():
         ({"b": lambda x: x["b"].map("{:.2f}".format).str.replace(".", ",")}, {}, "decimal=','"),
         ({"a": lambda x: x["a"].astype(object).fillna("DK")}, {}, "'a' must hold numbers.*'DK'"),
         ({"a": lambda x: (x.index % 3).astype(str) + "0%"}, {}, "'a' must hold numbers"),
-        ({"d": lambda x: (x.index % 51).astype(str)}, {"predictors": "d"}, "'d' is text, but"),
         ({"a": lambda x: [[1, 2]] * len(x)}, {}, "'a' is a list"),
         ({"d": lambda x: [[1, 2]] * len(x)}, {"predictors": "d"}, "'d' is a list"),
         ({"d": lambda x: [[1, 2]] * len(x)}, {"covariates": "d"}, "'d' is a list"),

@@ -90,24 +90,39 @@ def test_a_shift_is_not_taken_for_bias():
     assert_mean_is(table["estimate"], 3 * frame["y"].isna().mean())
 
 
-@pytest.mark.parametrize("saved", [False, True])
-def test_a_code_that_entered_as_a_line_is_refused(saved):
-    frame = people(zigzag)
-    design = unweighted(frame, saved)
-    for ask in (
-        lambda: design.mean("y", by="code"),
-        lambda: design.mean("y", where={"code": 3}),
-        lambda: design.regress("y ~ C(code)"),
-        lambda: design.fit_areas("y", domain="code"),
-    ):
-        with pytest.raises(ValueError, match=r"straight line.*astype\('category'\)"):
-            ask()
-    with pytest.raises(ValueError, match="make it a column of the data"):
-        design.assign(odd="code % 2 == 1").mean("y", by="odd")
-    assert "code" in design.regress("y ~ code").index
-    table = unweighted(frame.astype({"code": "category"}), saved).mean("y", by="code")
+def test_whole_numbers_that_are_codes_need_no_declaring():
+    table = unweighted(people(zigzag)).mean("y", by="code")
     errors = (table["estimate"] - 2 * (np.arange(24) % 2)) / table["standard_error"]
     assert abs(errors).max() < 4.5
+
+
+def clustered(sd, size, seed=0):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"cluster": np.arange(1200) // size, "x": rng.normal(size=1200)})
+    y = rng.normal(0, sd, 1200)[frame["cluster"]] + frame["x"] + rng.normal(size=1200)
+    return frame.assign(y=y.mask(rng.random(1200) < 0.35))
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize(("sd", "size"), [(0.6, 30), (1.5, 4)])
+def test_clusters_that_matter_must_be_in_the_model(sd, size, saved):
+    def design(*predictors):
+        frame = clustered(sd, size).astype({"cluster": "category"})
+        imputed = cp.impute(frame, items="y", predictors=list(predictors), m=8, rng=1)
+        if saved:
+            imputed = pd.read_csv(io.StringIO(imputed.to_long().to_csv(index=False)))
+        return cp.ImputedDesign(imputed, clusters="cluster")
+
+    with pytest.raises(ValueError, match="did not take 'cluster' in as clusters"):
+        design("x").mean("y")
+    assert design("x").mean("x")["status"].item() == "ok"
+    assert design("x", "cluster").mean("y")["status"].item() == "ok"
+
+
+@pytest.mark.parametrize(("sd", "size"), [(0, 30), (0, 1), (0.5, 2)])
+def test_clusters_that_do_little_harm_are_let_through(sd, size):
+    imputed = cp.impute(clustered(sd, size), items="y", predictors="x", m=8, rng=1)
+    assert cp.ImputedDesign(imputed, clusters="cluster").mean("y")["status"].item() == "ok"
 
 
 def test_a_term_that_was_left_out_is_refused():
@@ -120,8 +135,6 @@ def test_a_column_that_merges_the_models_levels_counts_as_in_it():
     design = unweighted(frame.astype({"code": "category"}))
     gap = design.mean("y", by="odd", minus={"odd": 0}).iloc[0]
     assert abs(gap["estimate"] - 2) < 4 * gap["standard_error"]
-    with pytest.raises(ValueError, match="straight line"):
-        unweighted(frame).mean("y", by="odd")
     with pytest.raises(ValueError, match="left out 'positive'"):  # anything is a function of x
         design.mean("y", by="positive")
 
@@ -137,15 +150,13 @@ def test_a_follow_up_does_not_hide_the_bias_in_its_filter():
     assert design.mean("packs")["estimate"].item() > 3
 
 
-def test_a_code_that_was_imputed_as_an_amount_is_refused():
-    # With a third as many people, the check misses this one time in twenty.
+def test_a_code_with_blanks_is_imputed_as_labels():
     frame = pd.concat([people(zigzag, seed).dropna() for seed in range(3)], ignore_index=True)
     frame = frame.assign(x=frame["code"] + 3 * frame["x"], y=frame["y"] - frame["x"])
+    truth = frame.groupby("code")["y"].mean()
     frame = frame[["x", "y"]].assign(code=frame["code"].mask(frame.index % 5 < 2))
-    with pytest.raises(ValueError, match="'y' differs by 'code'"):
-        cp.ImputedDesign(cp.impute(frame, m=8, rng=1)).mean("y", by="code")
-    levels = frame.astype({"code": "category"})
-    assert len(cp.ImputedDesign(cp.impute(levels, m=8, rng=1)).mean("y", by="code")) == 24
+    table = cp.ImputedDesign(cp.impute(frame, m=8, rng=1)).mean("y", by="code")
+    assert (abs(table["estimate"] - truth) < 4 * table["standard_error"]).all()
 
 
 def test_a_predictor_may_differ_between_those_who_answered_and_the_rest():

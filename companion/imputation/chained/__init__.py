@@ -1,6 +1,7 @@
-"""The default model: each item is regressed on all the others, in a multilevel regression.
+"""The default model of chapter 5: each item in turn is regressed on all the others.
 
-`sampler` sweeps over the items and obeys their `routing`. `coding` turns answers into terms, and
-`conditional` draws one item given the rest, by `regressions` and, for amounts, `matching`. The
-algebra is in `multilevel`, and the priors are learnt in `variances`.
+The `sampler` sweeps over the items, and obeys their `routing`. Answers become predictors in
+`terms`, and `conditionals` draws one item given the rest, from its `regressions`. Their algebra is
+in `multilevel`, and their priors are learnt in `variances`. A last pass takes each random number
+from one of the recipient's `neighbours`, who carry whatever the regression has missed.
 """

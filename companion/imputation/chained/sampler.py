@@ -1,29 +1,27 @@
-"""Sweep over the items, in several chains at once, and keep well-spaced imputations."""
+"""Sweep over the items, in several chains at once, and finish some well-spaced sweeps."""
 
-import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from companion._core.arrays import Floats, Integers
+from companion._core.arrays import Booleans, Floats, Integers, varying_groups
 from companion._core.chains import Convergence, Draws, Standard, run_chains
+from companion._core.regressors import MOST_CODES
 from companion.imputation import summaries
-from companion.imputation.chained import layout
-from companion.imputation.chained.coding import Coding
-from companion.imputation.chained.conditional import Conditional, limits
+from companion.imputation.chained.conditionals import Conditional, plan
+from companion.imputation.chained.regressions import Coefficients
 from companion.imputation.chained.routing import Routing
-from companion.imputation.items import NOT_ANSWERED
+from companion.imputation.chained.terms import ChainTerms
+from companion.imputation.items import NOT_ANSWERED, Item
 from companion.imputation.study import Fit, Study
 
 _CHAINS = 4
 _RHAT = 1.1
 _SPACING = 4  # sweeps of warm-up, and at least as many between a chain's imputations
 _FEWEST_SWEEPS, _MOST_SWEEPS = 20, 320
-_CANDIDATES = 8  # draws of a filter, among which its follow-ups choose
-_LAST_RESORT = 1e-9  # an unshifted value stays only if the follow-ups rule out the shifted ones
-_MOST_TRACED_LEVELS = 15
 _REMEDY = (
     "The usual cause is a set of items that nearly fix one another and are blank together. Leave "
     "one of them out and compute it afterwards, or declare their skip pattern with applies=."
@@ -37,7 +35,7 @@ def fit_chained(study: Study, m: int, rng: np.random.Generator) -> Fit:
         return Fit(fills, Convergence(1, math.inf, "", "", _CHAINS, 0), traces=pd.DataFrame())
     order = np.argsort(study.survey, kind="stable")
     each = math.ceil(m / _CHAINS)
-    sampler = Sampler(study.of(order), each, rng)
+    sampler = Sweeps(study.of(order), each, rng)
     steps = max(_FEWEST_SWEEPS, _SPACING * each)
     run = run_chains(
         sampler,
@@ -48,46 +46,87 @@ def fit_chained(study: Study, m: int, rng: np.random.Generator) -> Fit:
         standard=Standard(rhat=_RHAT, ess=max(m, _FEWEST_SWEEPS)),
         remedy=_REMEDY,
     )
-    warm = [
-        fills for sweep, fills in sampler.kept if sweep > sampler.sweeps - run.convergence.steps
-    ]
-    warm = warm if len(warm) >= each else [fills for _, fills in sampler.kept[-each:]]
-    chosen = [warm[round(k)] for k in np.linspace(len(warm) - 1, 0, each)]
+    sets = sampler.finish(run.convergence.steps)
     for item in study.items:
         cells = np.argsort(order[item.wanted[order]])
-        fills[item.name] = np.concatenate([x.pop(item.name) for x in chosen])[:m].take(
-            cells, axis=1
-        )
+        fills[item.name] = np.concatenate([x.pop(item.name) for x in sets])[:m].take(cells, axis=1)
     sweeps = range(_CHAINS), range(run.convergence.steps)
     index = pd.MultiIndex.from_product(sweeps, names=["chain", "draw"])
     traces = pd.DataFrame({label: draws.ravel() for label, draws in run.draws.items()}, index)
-    return Fit(fills, run.convergence, traces=traces)
+    shifts = {name: float(np.mean(moves)) for name, moves in sampler.moves.items()}
+    return Fit(fills, run.convergence, traces=traces, shifts=shifts)
 
 
-class Sampler:
+class _Sweep(NamedTuple):
+    """The chains after a sweep: each blank's value, and every conditional's coefficients."""
+
+    number: int
+    latent: dict[str, Floats]
+    drawn: list[list[Coefficients]]
+
+
+class _Sharing(NamedTuple):
+    """Who shares a value of an item: each person alone, or everyone in a cluster.
+
+    ``respondents`` has one row for each answer that counts. A blank takes the value that is
+    ``known`` from its cluster, or else the one that is drawn for the blank at its ``leader``.
+    ``within`` lists the predictor whose levels are the clusters.
+    """
+
+    respondents: Integers
+    leader: Integers | slice = slice(None)
+    known: Floats | float = np.nan
+    within: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, item: Item, labels: Mapping[int, Integers]) -> "_Sharing":
+        """Find the coarsest clusters within which the answers agree, beyond any luck."""
+        rows = np.flatnonzero(item.answered)
+        answers = item.answers[rows]
+        luck = ((np.unique(answers, return_counts=True)[1] / len(rows)) ** 2).sum()
+        for group, codes in sorted(labels.items(), key=lambda pair: pair[1].max()):
+            first = np.sort(np.unique(codes[rows], return_index=True)[1])
+            if varying_groups(answers, codes[rows]).size or luck ** (len(rows) - len(first)) > 1e-6:
+                continue
+            known = np.full(codes.max() + 1, np.nan)
+            known[codes[rows]] = answers
+            _, leaders, own = np.unique(codes[item.wanted], return_index=True, return_inverse=True)
+            return cls(rows[first], leaders[own], known[codes[item.wanted]], (group,))
+        return cls(rows)
+
+    def shared(self, drawn: Floats) -> Floats:
+        return np.where(np.isnan(self.known), drawn[..., self.leader], self.known)
+
+
+class Sweeps:
     """The chains of a study whose people are sorted by survey.
 
-    ``kept`` holds every chain's imputations at evenly spaced sweeps: at least ``each`` of them.
+    It keeps evenly spaced sweeps, at least ``each`` of them. ``moves`` lists what each amount's
+    shift has added on average, within its limits.
     """
 
     def __init__(self, study: Study, each: int, rng: np.random.Generator) -> None:
-        self.rng, self.sweeps, self._each, self._spacing = rng, 0, each, _SPACING
-        self.kept: list[tuple[int, dict[str, Floats]]] = []
+        self.rng, self._sweeps, self._each, self._spacing = rng, 0, each, _SPACING
+        self.moves: dict[str, list[float]] = {}
+        self._kept: list[_Sweep] = []
         self._items = {item.name: item for item in study.items}
         self._blanks = {item.name: np.flatnonzero(item.wanted) for item in study.items}
-        self._codings = {item.name: Coding(item) for item in study.items}
         self._routing = Routing(study)
-        self._terms = layout.Terms(study, self._codings, _CHAINS)
+        self._terms = terms = ChainTerms(study, _CHAINS)
+        self._sharing = {item.name: _Sharing.of(item, terms.labels) for item in study.items}
         self._conditionals: dict[str, list[Conditional]] = {}
-        for name, chosen, cells in layout.plan(study, self._terms, self._routing.follow_ups):
-            own = Conditional(self._items[name], self._codings[name], self._terms.x, chosen, cells)
-            self._conditionals.setdefault(name, []).append(own)
+        for item, chosen, cells in plan(study.items, terms.x, self._routing.follow_ups):
+            sharing = self._sharing[item.name]
+            chosen += [group for group in terms.others if group not in sharing.within]
+            own = Conditional(item, terms.x, chosen, sharing.respondents, cells)
+            self._conditionals.setdefault(item.name, []).append(own)
 
         # Each blank's value if the question applies, and its value given the filters.
         self._latent, start = {}, self._routing.start(rng)
         for name, item in self._items.items():
             drawn = rng.choice(item.answers[item.answered], (_CHAINS, len(self._blanks[name])))
             needed = start.get(name, item.answers)[self._blanks[name]]
+            drawn = self._sharing[name].shared(drawn)
             self._latent[name] = np.where(np.isnan(needed), drawn, needed)
         self._values = dict(self._latent)
 
@@ -97,23 +136,58 @@ class Sampler:
         for _ in range(steps):
             for name, conditionals in self._conditionals.items():
                 for conditional in conditionals:
-                    conditional.update(self.sweeps, self.rng)
-                self._draw(name)
-            self.sweeps += 1
+                    conditional.update(self._sweeps, self.rng)
+                self._accept(name, self._draw(name, {}))
+            self._sweeps += 1
             means.append(dict(self._means()))
-            if self.sweeps % self._spacing == 0:
+            if self._sweeps % self._spacing == 0:
                 self._keep()
         return {label: np.stack([row[label] for row in means], axis=1) for label in means[0]}
 
-    def _draw(self, name: str, tilts: Floats | None = None) -> None:
-        count = _CANDIDATES if name in self._routing.filters else 1
+    def finish(self, steps: int) -> list[dict[str, Floats]]:
+        """Make imputations from sweeps among the last ``steps``, by borrowing and then shifting.
+
+        Both come after the chains have stopped: within them a shift would feed back.
+        """
+        for conditional in self._all_conditionals():
+            conditional.start_borrowing(self.rng)
+        warm = max(sum(x.number > self._sweeps - steps for x in self._kept), self._each)
+        places = np.linspace(-1, -warm, self._each).round().astype(int)
+        sets = []
+        # With a generator for each set, a shift leaves the other sets' random numbers alone.
+        for place, seed in zip(places, self.rng.integers(2**63, size=self._each), strict=True):
+            self.rng = np.random.default_rng(seed)
+            self._restore(self._kept[place])
+            for name in self._conditionals:
+                self._accept(name, self._draw(name, {}))
+            self._shift()
+            sets.append(dict(self._values))
+        return sets
+
+    def _all_conditionals(self) -> list[Conditional]:
+        return [own for each in self._conditionals.values() for own in each]
+
+    def _keep(self) -> None:
+        drawn = [conditional.drawn for conditional in self._all_conditionals()]
+        self._kept.append(_Sweep(self._sweeps, dict(self._latent), drawn))
+        if len(self._kept) > 2 * self._each + 1:
+            self._spacing *= 2
+            self._kept = [sweep for sweep in self._kept if sweep.number % self._spacing == 0]
+
+    def _restore(self, sweep: _Sweep) -> None:
+        self._latent = dict(sweep.latent)
+        for conditional, drawn in zip(self._all_conditionals(), sweep.drawn, strict=True):
+            conditional.drawn = drawn
+        for name in self._conditionals:
+            self._write(name)
+
+    def _draw(self, name: str, tilts: Mapping[float, float]) -> Floats:
+        """Draw a value for each chain and blank, or for a filter eight to choose among."""
+        count = 8 if name in self._routing.filters else 1
         drawn = np.empty((count, *self._latent[name].shape))
         for conditional in self._conditionals[name]:
-            drawn[..., conditional.cells] = conditional.draw(count, self.rng, tilts)
-        if tilts is not None:
-            refused = self._items[name].reasons[self._blanks[name]] == NOT_ANSWERED
-            drawn = np.where(refused, drawn, self._latent[name])
-        self._accept(name, drawn, stay=1 if tilts is None else _LAST_RESORT)
+            drawn[..., conditional.cells] = conditional.draw(count, tilts, self.rng)
+        return self._sharing[name].shared(drawn)
 
     def _accept(self, name: str, drawn: Floats, *, stay: float = 1) -> None:
         """Take one of the draws, or keep the old value, whose chance is multiplied by ``stay``."""
@@ -123,15 +197,18 @@ class Sampler:
             weights = self._routing.weights(name, self._filters(people) | {name: drawn}, people)
             weights[0] *= stay
             totals = weights.cumsum(axis=0)
-            picks = (totals < self.rng.random(old.shape) * totals[-1]).sum(axis=0)
-            new = np.take_along_axis(drawn, picks[None], axis=0)[0]
+            points = self.rng.random(old.shape)[:, self._sharing[name].leader] * totals[-1]
+            new = np.take_along_axis(drawn, (totals < points).sum(axis=0)[None], axis=0)[0]
         # Where the question does not apply, the value that it last had is kept for when it does.
         self._latent[name] = np.where(self._applies(name), new, old)
         for changed in [name, *self._routing.follow_ups[name]]:
-            self._values[changed] = np.where(self._applies(changed), self._latent[changed], np.nan)
-            self._terms.write(changed, self._blanks[changed], self._values[changed])
+            self._write(changed)
 
-    def _applies(self, name: str) -> np.ndarray:
+    def _write(self, name: str) -> None:
+        self._values[name] = np.where(self._applies(name), self._latent[name], np.nan)
+        self._terms.write(name, self._blanks[name], self._values[name])
+
+    def _applies(self, name: str) -> Booleans:
         if not self._items[name].undecided.any():
             return np.array(True)
         return self._routing.applies(name, self._filters(self._blanks[name]), self._blanks[name])
@@ -140,10 +217,9 @@ class Sampler:
         """Give the filters' values, answered or latent, for some people in each chain."""
         values = {}
         for name in self._routing.filters:
-            item = self._items[name]
-            values[name], blank = np.tile(item.answers[people], (_CHAINS, 1)), item.wanted[people]
-            cells = np.searchsorted(self._blanks[name], people[blank])
-            values[name][:, blank] = self._latent[name][:, cells]
+            everyone = np.tile(self._items[name].answers, (_CHAINS, 1))
+            everyone[:, self._blanks[name]] = self._latent[name]
+            values[name] = everyone[:, people]
         return values
 
     def _means(self) -> Iterator[tuple[str, Floats]]:
@@ -153,45 +229,27 @@ class Sampler:
             if item.levels is None:
                 yield name, np.nansum(values, axis=1) / counts
                 continue
-            for code in self._codings[name].levels[:_MOST_TRACED_LEVELS]:
+            own = self._terms.items[name]
+            for code in own.coding.levels[own.commonest[:MOST_CODES]]:
                 if (label := summaries.label(item, item.levels.categories[int(code)])) is not None:
                     yield label, (values == code).sum(axis=1) / counts
 
-    def _keep(self) -> None:
-        shifted = any(item.shift is not None for item in self._items.values())
-        self.kept.append((self.sweeps, self._shifted() if shifted else dict(self._values)))
-        if len(self.kept) > 2 * self._each + 1:
-            self._spacing *= 2
-            self.kept = [entry for entry in self.kept if entry[0] % self._spacing == 0]
-
-    def _shifted(self) -> dict[str, Floats]:
-        """Apply the shifts to a copy of the chains, since within them a shift would feed back."""
-        twin = copy.copy(self)
-        twin._latent, twin._values, twin.rng = (
-            dict(self._latent),
-            dict(self._values),
-            _fork(self.rng),
-        )
+    def _shift(self) -> None:
+        """Shift the values of those who did not answer, and redraw shifted filters' follow-ups."""
         touched: set[str] = set()
-        for name in self._conditionals:
-            item, coding = self._items[name], self._codings[name]
+        for item in map(self._items.__getitem__, self._conditionals):
+            name = item.name
             if name in touched:
-                twin._draw(name)
+                self._accept(name, self._draw(name, {}))
+            if item.shift is None:
+                continue
+            old, refused = self._values[name], item.reasons[item.wanted] == NOT_ANSWERED
             if isinstance(item.shift, dict):
-                tilts = [item.shift.get(level, 0.0) for level in coding.levels]
-                twin._draw(name, np.array(tilts + [0.0] * coding.has_amount))
-            elif item.shift is not None:
-                old, refused = twin._latent[name], item.reasons[item.wanted] == NOT_ANSWERED
-                moved = np.clip(old + item.shift, *limits(item))
-                twin._accept(name, np.where(refused, moved, old)[None], stay=_LAST_RESORT)
-            if item.shift is not None:
-                touched.update(self._routing.follow_ups[name])
-        for name, values in self._values.items():
-            if twin._values[name] is not values:
-                self._terms.write(name, self._blanks[name], values)
-        return twin._values
-
-
-def _fork(rng: np.random.Generator) -> np.random.Generator:
-    """Branch off a generator without advancing it, so that a shift leaves the chains alone."""
-    return np.random.default_rng(copy.deepcopy(rng).integers(2**63))
+                moved = self._draw(name, item.shift)
+            else:
+                moved = np.clip(self._latent[name] + item.shift, *item.limits)[None]
+            # An unshifted value stays only if the follow-ups rule out the shifted ones.
+            self._accept(name, np.where(refused, moved, self._latent[name]), stay=1e-9)
+            touched.update(self._routing.follow_ups[name])
+            if isinstance(item.shift, float) and (counted := refused & ~np.isnan(old)).any():
+                self.moves.setdefault(name, []).append((self._values[name] - old)[counted].mean())

@@ -1,15 +1,23 @@
-"""Learn the standard deviation of a set of effects, on a grid, with the effects integrated out."""
+"""Sets of effects that are normal about zero: learn their standard deviation, and draw them.
+
+The log of a standard deviation has a normal prior with sd 1. Its posterior is found on a grid,
+with the effects integrated out. `Effects` are those of a long list of levels, and a `Blend` gives
+those of a survey that did not ask.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from companion._core.arrays import Floats, batches
+from companion._core.arrays import Floats, Integers, batches
+from companion._core.quadrature import tilted_moments
 
 LONGEST_STEP = 1.5  # in log odds, over which a quadratic stands in for the log likelihood
+_TYPICAL_LEVEL_SD = 0.2
+_PRIOR_SURVEYS = 2
 # The grid is finest at the last estimate, and reaches a factor of 37 either way.
-_EVEN = np.linspace(-2.5, 2.5, 21)
-_OFFSETS, _WIDTHS = 0.6 * np.sinh(_EVEN), np.cosh(_EVEN)
+_OFFSETS = 0.6 * np.sinh(np.linspace(-2.5, 2.5, 21))
 
 
 class LogSd(NamedTuple):
@@ -17,10 +25,6 @@ class LogSd(NamedTuple):
 
     centre: Floats
     weights: Floats
-
-    @classmethod
-    def at(cls, centre: Floats) -> "LogSd":
-        return cls(centre, np.tile(_OFFSETS == 0, (*centre.shape, 1)).astype(float))
 
     def mean(self) -> Floats:
         return self.centre + self.weights @ _OFFSETS
@@ -30,7 +34,31 @@ class LogSd(NamedTuple):
         return self.centre + _OFFSETS[(self.weights.cumsum(axis=-1)[..., :-1] < chance).sum(-1)]
 
 
-def trusted(curvature: Floats, slope: Floats) -> Floats:
+def learn(
+    precision: Floats, score: Floats, members: Floats, centre: Floats, typical: Floats | float
+) -> LogSd:
+    """Find the posterior of each group's log sd, whose prior is normal about ``typical``.
+
+    An effect e has the log likelihood ``score * e - precision * e**2 / 2``. Under the prior
+    precision t, twice its log evidence is score^2 / (precision + t) + log(t / (precision + t)).
+    The two arrays have the shape (..., repeats, terms), and ``members`` marks each term's group.
+    """
+    grid = np.add.outer(_OFFSETS, centre)
+    prior_precisions = (np.exp(-2 * grid) @ members.T)[..., None, :]
+    fits = []
+    for points in batches(len(grid), score.size):
+        total = precision + prior_precisions[points]
+        fits.append((score**2 / total + np.log(prior_precisions[points] / total)).sum(axis=-2))
+    log_weights = np.moveaxis(np.concatenate(fits) @ members - (grid - typical) ** 2, 0, -1) / 2
+    return LogSd(centre, special.softmax(log_weights + np.log(np.gradient(_OFFSETS)), axis=-1))
+
+
+def cavity(mean: Floats, variance: Floats, precision: Floats) -> tuple[Floats, Floats]:
+    """Take each effect's prior out of its posterior, to leave the data's precision and score."""
+    return _trusted(1 / variance - precision, mean * precision), mean / variance
+
+
+def _trusted(curvature: Floats, slope: Floats) -> Floats:
     """Bend a log likelihood enough that it peaks within a step.
 
     An answer that was thought impossible gives a slope and no curvature, which would promise a
@@ -39,25 +67,87 @@ def trusted(curvature: Floats, slope: Floats) -> Floats:
     return np.maximum(curvature, np.abs(slope) / LONGEST_STEP)
 
 
-def without_prior(mean: Floats, variance: Floats, precision: Floats) -> tuple[Floats, Floats]:
-    """Take each effect's own prior back out of its posterior, to leave what the data say."""
-    return trusted(1 / variance - precision, mean * precision), mean / variance
+class Effects:
+    """The posterior of the effects of a long list of levels, by chain, outcome and level.
 
-
-def learn(
-    precision: Floats, pull: Floats, members: Floats, centre: Floats, typical: Floats | float
-) -> LogSd:
-    """Find the posterior of each group's log sd, whose prior is normal about ``typical``, sd 1.
-
-    An effect e has the log likelihood ``pull * e - precision * e**2 / 2``. Those two arrays have
-    the shape (..., repeats, terms), and ``members`` marks each term's group.
+    A level with no case of a rare answer allows any low effect and no high one. A normal curve
+    about its mode would invent cases there, and push the intercept down and the effects' variance
+    up without end. So each level has the binomial likelihood with its own curvature and skew.
     """
-    grid = np.add.outer(_OFFSETS, centre)
-    prior_precisions = (np.exp(-2 * grid) @ members.T)[..., None, :]
-    fits = []
-    for points in batches(len(grid), pull.size):
-        total = precision + prior_precisions[points]
-        fits.append((pull**2 / total + np.log(prior_precisions[points] / total)).sum(axis=-2))
-    log_weights = np.moveaxis(np.concatenate(fits) @ members - (grid - typical) ** 2, 0, -1) / 2
-    weights = _WIDTHS * np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
-    return LogSd(centre, weights / weights.sum(axis=-1, keepdims=True))
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.mode, self._log_sd = np.zeros(shape), np.zeros((*shape[:-1], 1))
+
+    def update(
+        self,
+        score: Floats,
+        curvature: Floats,
+        skew: Floats,
+        log_unit: float,
+        rng: np.random.Generator,
+    ) -> None:
+        """Step to the modes, given the log likelihood's derivatives there, and draw their sd."""
+        prior = np.exp(-2 * self._log_sd)
+        self._precision = _trusted(curvature, score) + prior
+        self._curvature = curvature
+        self._share = ((1 - skew / (curvature + 1e-30)) / 2).clip(1e-12, 1 - 1e-12)
+        step = (score - prior * self.mode) / self._precision
+        self.mode += step.clip(-LONGEST_STEP, LONGEST_STEP)
+        precision, score = (x[..., None] for x in cavity(*self.moments(), prior))
+        typical = np.log(_TYPICAL_LEVEL_SD) + log_unit
+        self._log_sd = learn(precision, score, np.ones((1, 1)), self._log_sd, typical).draw(rng)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Give the means and variances, by quadrature."""
+        sd = self._precision**-0.5
+        shift, narrowing = tilted_moments(lambda z: self._misfit(np.multiply.outer(z, sd)), 12)
+        return self.mode + sd * shift, narrowing / self._precision
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        """Choose among eight normal draws, by importance resampling."""
+        moves = rng.standard_normal((8, *self.mode.shape)) / np.sqrt(self._precision)
+        chosen = (self._misfit(moves) + rng.gumbel(size=moves.shape)).argmax(axis=0)
+        return self.mode + np.take_along_axis(moves, chosen[None], axis=0)[0]
+
+    def _misfit(self, moves: Floats) -> Floats:
+        """Give the binomial log likelihood less the normal one."""
+        share = self._share
+        loss = np.log1p(share * np.expm1(moves.clip(max=700))) - share * moves
+        return self._curvature * (moves**2 / 2 - loss / (share * (1 - share)))
+
+
+class Blend(NamedTuple):
+    """How the ``surveys`` that did not ask depart from what their covariates predict.
+
+    Their coefficients are a random blend of the other surveys' departures, with a share from the
+    prior, scaled to be Student's t. One set of ``weights`` serves all of an item's regressions, so
+    the coefficients move together as they do in real surveys. Independent draws would cancel, and
+    leave a mean too sure.
+    """
+
+    surveys: Integers
+    weights: Floats
+    chances: Floats
+
+    @classmethod
+    def draw(cls, surveys: Integers, among: int, chains: int, rng: np.random.Generator) -> "Blend":
+        weights = rng.standard_normal((chains, among, len(surveys)))
+        return cls(surveys, weights, rng.random((chains, len(surveys))))
+
+    def of(
+        self,
+        departures: Floats,
+        asked: Integers,
+        spread: LogSd,
+        members: Floats,
+        rng: np.random.Generator,
+    ) -> Floats:
+        """Turn (regressions, surveys that asked, terms) to (regressions, others, terms, chains)."""
+        # The modes give the directions in which surveys differ, but are shrunk: restore the size.
+        squares = (departures**2).mean(axis=1) @ members / members.sum(axis=0)
+        directions = departures / np.sqrt(squares @ members.T + 1e-20)[:, None]
+        new = directions.mT @ self.weights[:, None, asked]
+        new += _PRIOR_SURVEYS**0.5 * rng.standard_normal(new.shape)
+        new *= (np.exp(spread.draw(rng, new.shape[:1])) @ members.T)[..., None]
+        new /= np.sqrt(special.chdtri(len(asked) + _PRIOR_SURVEYS, self.chances))[:, None, None]
+        return new.transpose(1, 3, 2, 0)
