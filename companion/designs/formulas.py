@@ -19,8 +19,7 @@ import pandas as pd
 from companion._core import checks, regressors
 from companion._core.arrays import Booleans, Floats
 from companion._core.columns import Columns
-from companion.designs.glm import Model as Model
-from companion.designs.glm import ModelMatrix
+from companion.designs.glm import Model, ModelMatrix
 
 # Q("name"), `name`, quoted text, or a bare name that is not a keyword argument or a function.
 _NAMES = re.compile(
@@ -46,9 +45,10 @@ def read_formula(text: str, columns: Columns, included: Booleans) -> Model:
             f"The outcome {y.name!r} must be one number, or True and False. For labels, first use "
             f"assign(yes=\"{y.name} == 'Yes'\")."
         )
+    (values,) = y.columns.values()
     key = text, rows.tobytes()
     matrix, offset = columns.once(key, predictors, lambda: _model_matrix(terms, columns, rows))
-    return Model(rows, int((included & ~rows).sum()), y.values[0], offset, matrix)
+    return Model(rows, int((included & ~rows).sum()), values, offset, matrix)
 
 
 def _parse(text: str, frame: pd.DataFrame) -> tuple[str, list[list[str]]]:
@@ -114,18 +114,17 @@ def _is_numeric(columns: Columns, name: str) -> bool:
 
 @dataclass(frozen=True)
 class _Numbers:
-    """A numeric factor. It has a row of ``values`` for each of its ``names``."""
+    """A numeric factor. Most have one column, and a spline or a polynomial has several."""
 
     name: str
-    names: list[str]
-    values: Floats
+    columns: dict[str, Floats]
 
     @property
     def width(self) -> int:
-        return len(self.names)
+        return len(self.columns)
 
     def coded(self, reduced: bool) -> dict[str, Floats]:
-        return dict(zip(self.names, self.values, strict=True))
+        return self.columns
 
 
 @dataclass(frozen=True)
@@ -202,13 +201,13 @@ def _as_numbers(name: str, value: Any, people: int) -> _Numbers:
     named = (
         {f"{name}[{k}]": x for k, x in parts.items()} if isinstance(parts, dict) else {name: parts}
     )
-    values = np.array([np.broadcast_to(np.asarray(x, float), people) for x in named.values()])
-    if not np.isfinite(values).all():
+    columns = {key: np.broadcast_to(np.asarray(x, float), people) for key, x in named.items()}
+    if not all(np.isfinite(x).all() for x in columns.values()):
         raise ValueError(
             f"formula: {name!r} is not finite for some people, as the log of zero is not. Leave "
             "them out with where=."
         )
-    return _Numbers(name, list(named), values)
+    return _Numbers(name, columns)
 
 
 def _as_labels(name: str, value: _Coded, state: dict[str, Any]) -> _Labels:
@@ -245,7 +244,7 @@ def _model_matrix(
         own = factors[term[0]]
         if term[1:] or not isinstance(own, _Numbers) or own.width != 1:
             raise ValueError("formula: an offset is one number, in a term of its own.")
-        offset += own.values[0]
+        offset += sum(own.columns.values())
 
     labelled = {factor for factor, value in factors.items() if isinstance(value, _Labels)}
     blocks = list(_blocks([term for term in terms if term not in offsets], labelled))

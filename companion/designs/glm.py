@@ -80,9 +80,12 @@ class Family(NamedTuple):
 
 
 def _first_log_odds(y: Floats) -> Floats:
-    """Step from the overall log odds, with 1/4 as the variance so as never to overshoot."""
+    """Step from the overall log odds, as Newton would.
+
+    No variance passes 1/4, so a step that takes it for 1/8 or more cannot lose ground.
+    """
     share = y.mean()
-    return np.log(share / (1 - share)) + 4 * (y - share)
+    return np.log(share / (1 - share)) + (y - share) / max(share * (1 - share), 1 / 8)
 
 
 FAMILIES = {
@@ -119,12 +122,12 @@ class GlmFit:
         return self.family.variance(self.means)
 
     def sensitivity(self) -> Floats:
-        """Give ``information^-1 x``, with a row for each coefficient and a column for each person.
+        """Give ``information^-1 x``, with a row for each person and a column for each coefficient.
 
         Times the residuals it is the influence; times the weights, each outcome's weight.
         """
         basis, back = self.model.matrix.orthonormal
-        return np.linalg.solve(self.information, back.T).T @ basis
+        return basis.T @ np.linalg.solve(self.information, back.T)
 
     def refit(self, weights: Floats) -> Floats | None:
         """Give the coefficients under other weights, or None if they are not finite."""
@@ -167,7 +170,8 @@ def _newton(
     """Give the solution, the information, and the last step if the solution is still running."""
     x, y = model.matrix.orthonormal[0], model.y
     solution, step, predictor = start, np.ones_like(start), model.offset + start @ x
-    for _ in range(_MOST_STEPS):
+    trust = 1.0
+    for taken in range(_MOST_STEPS):
         information, score = np.zeros((len(x), len(x))), np.zeros(len(x))
         for some in batches(len(y), 4 * len(x)):
             mean = family.mean(predictor[some])
@@ -175,13 +179,15 @@ def _newton(
             score += x[:, some] @ (weights[some] * (y[some] - mean))
         if np.linalg.cond(information) > 1e13:
             break
+        if taken and score @ step < 0:  # the last step passed the peak, and the next may swing back
+            trust /= 2
         step = np.linalg.solve(information, score)
         if family is FAMILIES["gaussian"]:
             return solution + step, information, None
         move = step @ x
         change = abs(move).max()
-        # Far from the solution a full step can overshoot, so the predictor may at most double.
-        share = min(1, max(5, abs(predictor).max()) / change) if change > 1 else 1
+        # A move of one is always safe. Beyond that, the predictor may at most double.
+        share = min(1, max(1, trust * max(5, abs(predictor).max())) / change) if change > 1 else 1
         solution, predictor = solution + share * step, predictor + share * move
         if change < 1e-7:
             return solution, information, None

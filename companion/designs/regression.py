@@ -52,7 +52,7 @@ class Regression:
         rows, weights = model.rows, estimator.weights[model.rows]
         fit = fit_glm(model, self.family, weights)
         estimate, sensitivity = fit.coefficients, fit.sensitivity()
-        influence = _for_everyone(sensitivity * fit.residuals, rows)
+        influence = _for_everyone(sensitivity * fit.residuals[:, None], rows)
         # A replicate that drops a whole level has no fit, and keeps this first-order one.
         replicates = estimate + estimator.replicate(influence)
         for k, own in enumerate(estimator.replicates.weights if estimator.replicates else []):
@@ -62,13 +62,13 @@ class Regression:
         covariance = estimator.covariance(found)
         variance = np.diag(covariance).clip(0)
 
-        sensitivity *= weights * np.sqrt(fit.variances)
+        sensitivity *= (weights * np.sqrt(fit.variances))[:, None]
         loadings = _for_everyone(sensitivity, rows)
         df, inflation = estimator.degrees_of_freedom(
             loadings, lambda: estimator.plan.used_by_fit(loadings, _basis(fit, weights))
         )
         unsampled = estimator.plan.unsampled[estimator.plan.strata[rows]]
-        pooled, borrowed = _pooled_variance(fit, sensitivity**2 @ unsampled, df)
+        pooled, borrowed = _pooled_variance(fit, unsampled @ sensitivity**2, df)
         shortfall = (pooled - variance * inflation).clip(0)
         inflation += borrowed * shortfall / np.where(variance > 0, variance, np.inf)
 
@@ -112,13 +112,13 @@ def _basis(fit: GlmFit, weights: Floats) -> Floats:
     """Give an orthonormal basis of the regressors, times the roots of the working weights."""
     x = fit.model.matrix.orthonormal[0] * np.sqrt(abs(weights) * fit.variances)
     whitener = np.linalg.inv(np.linalg.cholesky(x @ x.T))
-    return _for_everyone(x, fit.model.rows) @ whitener.T
+    return _for_everyone(x.T @ whitener.T, fit.model.rows)
 
 
 def _for_everyone(values: Floats, rows: Booleans) -> Floats:
-    """Turn a column for each of some rows into a row for each person, with zeros for the rest."""
+    """Give values of some rows a row for each person, with zeros for the rest."""
     if rows.all():
-        return values.T
-    spread = np.zeros((len(values), len(rows)))
-    spread[:, rows] = values
-    return spread.T
+        return values
+    spread = np.zeros((len(rows), values.shape[1]))
+    spread[rows] = values
+    return spread

@@ -132,12 +132,12 @@ class Plan:
         """
         into_clusters, into_strata = self._adders
         lengths, used = np.einsum("ij,ij->i", basis, basis), []
-        for a in loadings.T * self._scales:
+        for a in np.multiply(loadings.T, self._scales, order="C"):
             if into_clusters is None:  # each person is a cluster, which spares a product
                 raw, strata = a**2 @ lengths, _with_entries(into_strata, a) @ basis
             else:
                 clusters = _with_entries(into_clusters, a) @ basis
-                raw, strata = (clusters**2).sum(), into_strata @ clusters
+                raw, strata = np.vdot(clusters, clusters), into_strata @ clusters
             used.append(raw - (self._centring @ strata**2).sum())
         return np.array(used)
 

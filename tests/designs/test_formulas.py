@@ -139,3 +139,13 @@ def test_completed_sets_cannot_have_different_reference_levels():
 def test_bad_formulas_are_explained(formula, message):
     with pytest.raises(ValueError, match=message):
         cp.Design(PEOPLE).regress(formula)
+
+
+@pytest.mark.parametrize("rare", [10, 50, 100])
+@pytest.mark.parametrize("common", [40, 50, 60, 70])
+def test_a_small_group_far_from_a_rare_outcome_has_its_own_log_odds(rare, common):
+    """Newton's steps swing across this solution for ever, unless they are shortened."""
+    counts = [rare, 10_000 - rare, common, 100 - common]
+    frame = pd.DataFrame({"y": [1, 0, 1, 0], "x": [0, 0, 1, 1]})
+    table = cp.Design(frame.loc[frame.index.repeat(counts)]).regress("y ~ x", family="binomial")
+    assert_allclose(table["estimate"].cumsum(), np.log(np.divide(counts[::2], counts[1::2])))
