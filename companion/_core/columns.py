@@ -109,19 +109,27 @@ def labels(column: pd.Series, *, blanks: bool = False) -> pd.Categorical:
         codes, found = column.cat.codes.to_numpy(), _widened(column.cat.categories)
     else:
         codes, found = distinct(column)
-    tidy = [tidied(value) for value in found.tolist()]
-    levels = [level for level in dict.fromkeys(tidy) if level != ""]
-    if not types.is_numeric_dtype(found.dtype):
-        _refuse_lookalikes(column.name, levels)
-    if not declared:
-        levels.sort(key=lambda level: (type(level).__name__.replace("float", "int"), level))
-    places = {level: index for index, level in enumerate(levels)}
-    codes = np.array([*(places.get(level, -1) for level in tidy), -1]).take(codes)
+    places, levels = _levels(found, column.name, sort=not declared)
+    codes = np.append(places, -1).take(codes)
     if not blanks:
         _refuse_rows(column, codes < 0, "blank", "Give each row a label or drop those rows.")
-    categories = pd.Index(levels, tupleize_cols=False)
     ordered = declared and column.cat.ordered
-    return pd.Categorical.from_codes(codes, categories, ordered=ordered, validate=False)
+    return pd.Categorical.from_codes(codes, levels, ordered=ordered, validate=False)
+
+
+def _levels(found: pd.Index, name: Hashable, *, sort: bool) -> tuple[Integers, pd.Index]:
+    """Tidy distinct values into levels, and give each value's place among them."""
+    if found.dtype.kind in "iuf":  # as arrays, since households may number millions
+        values = found.to_numpy()
+        whole = ((values == values.round()) & (abs(values) < 2**63)).all()
+        return pd.Index(values.astype(np.int64) if whole else values).factorize(sort=sort)
+    tidy = [tidied(value) for value in found.tolist()]
+    levels = [level for level in dict.fromkeys(tidy) if level != ""]
+    _refuse_lookalikes(name, levels)
+    if sort:
+        levels.sort(key=lambda level: (type(level).__name__.replace("float", "int"), level))
+    places = {level: place for place, level in enumerate(levels)}
+    return np.array([places.get(x, -1) for x in tidy], int), pd.Index(levels, tupleize_cols=False)
 
 
 def groups(frame: pd.DataFrame, name: str | None) -> pd.Categorical:

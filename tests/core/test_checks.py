@@ -71,6 +71,15 @@ def test_labels_lose_stray_spaces_and_keep_blanks():
     assert found.codes.tolist() == [1, 0, 1, -1, -1]
 
 
+@pytest.mark.parametrize("dtype", [float, "Float64", "double[pyarrow]", "float32", "category"])
+@given(st.lists(st.sampled_from([None, -2, 0, 0.5, 3, 10, 99999]), min_size=1))
+def test_numbers_are_the_same_labels_as_an_array_and_one_by_one(dtype, values):
+    numeric = checks.labels(column(*values, dtype=float).astype(dtype), blanks=True)
+    objects = checks.labels(column(*values, dtype=object), blanks=True)
+    assert numeric.codes.tolist() == objects.codes.tolist()
+    assert list(map(repr, numeric.categories)) == list(map(repr, objects.categories))
+
+
 def test_an_accent_is_one_label_however_it_is_encoded():
     assert checks.labels(column("né", "ne\u0301")).categories.tolist() == ["né"]
 
