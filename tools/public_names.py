@@ -62,13 +62,13 @@ class Entry:
 
     def type_of(self, name: str) -> str:
         """Describe the type of a parameter, or of `"return"`."""
-        return type_names.of(name, [self.value.__init__ if self.kind == "class" else self.value])
+        return type_names.of(name, self.value.__init__ if self.kind == "class" else self.value)
 
     def type_of_attribute(self, name: str) -> str:
         member = inspect.getattr_static(self.value, name, None)
         if getter := getattr(member, "fget", None) or getattr(member, "func", None):
-            return type_names.of("return", [getter])
-        return type_names.of(name, self.value.__mro__)
+            return type_names.of("return", getter)
+        return type_names.of(name, self.value)
 
 
 @cache

@@ -12,7 +12,7 @@ from companion._core import checks
 from companion._core.arrays import Booleans
 from companion._core.columns import tidied
 
-Rules: TypeAlias = "pd.DataFrame | Sequence[Mapping[str, Any]]"
+Rules: TypeAlias = pd.DataFrame | Sequence[Mapping[str, Any]]
 
 SIZES = ["n", "direct_n", "answered"]
 """The columns that count people, and say nothing of their answers."""

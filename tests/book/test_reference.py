@@ -2,22 +2,21 @@
 
 import inspect
 import re
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Callable, Mapping
 
-import numpy as np
 import pandas as pd
 import pytest
 from numpy.typing import ArrayLike
 from numpydoc.validate import validate
 
 import companion as cp
+from companion._core.arrays import Floats
 from tools import public_names, reference, type_names
 from tools.public_names import Entry
 
 ENTRIES = public_names.entries()
 LIBRARIES = {"numpy", "pandas", "scipy", "joblib", "formulaic", "matplotlib"}
-Where = "str | pd.Series"
+Where = str | pd.Series
 
 
 @pytest.mark.parametrize("name", ENTRIES)
@@ -99,13 +98,13 @@ def test_a_plain_word_names_a_method_only_beside_its_class(spelling, within, mea
     ("annotation", "words"),
     [
         (Mapping[str, float] | None, "Mapping[str, float] or None"),
-        (np.typing.NDArray[np.float64], "ndarray"),
+        (Floats, "ndarray"),
+        (Callable[[pd.DataFrame], float] | None, "Callable or None"),
         (ArrayLike | None, "array-like or None"),
-        (Literal["odds", "share"], '"odds" or "share"'),
         ("Where | None", "str or Series or None"),
-        ("list[matplotlib.axes.Axes]", "list[Axes]"),
+        ("list[Axes]", "list[Axes]"),
     ],
 )
 def test_types_are_spelt_out(annotation, words, monkeypatch):
     monkeypatch.setattr(weigh, "__annotations__", {"low": annotation})
-    assert type_names.of("low", [weigh]) == words
+    assert type_names.of("low", weigh) == words
