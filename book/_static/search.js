@@ -42,10 +42,12 @@ async function find(pagefind, query) {
 function listItem({url, title, page, excerpt}) {
   const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
   const item = make("li");
+  // The heading is indexed with its passage, and the link shows it already.
+  const words = excerpt.startsWith(`${title}. `) ? excerpt.slice(title.length + 2) : excerpt;
   item.append(
     make("a", {href: url, textContent: title}),
     make("small", {textContent: page}),
-    make("p", {innerHTML: excerpt}),
+    make("p", {innerHTML: words}),
   );
   return item;
 }
