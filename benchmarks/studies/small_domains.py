@@ -63,7 +63,7 @@ def read_population(path: Path) -> pd.DataFrame:
 def stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """Join tables whose rows have one label or two."""
     for table in tables.values():
-        table.index = table.index.to_frame().astype(str).agg(", ".join, axis=1)
+        table.index = [", ".join(map(str, labels)) for labels in table.index.to_frame().to_numpy()]
     return pd.concat(tables, names=["table", "cell"])
 
 
@@ -87,7 +87,8 @@ def replication(
     population: pd.DataFrame, truth: pd.Series, rate: float, rng: np.random.Generator
 ) -> pd.DataFrame:
     layout = {"strata": "state", "clusters": "household"}
-    sample = cp.draw_sample(population, **layout, rate=rate, rng=rng)
+    households = population[["state", "household"]].drop_duplicates("household")
+    sample = cp.draw_sample(households, strata="state", rate=rate, rng=rng).merge(population)
     design = cp.Design(sample, weights="weight", population="population", **layout)
     known = {name: population[name].value_counts() for name in ("state", "age")}
     weighted = cp.calibrate(design, known=known, same_within="household")
