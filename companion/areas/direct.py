@@ -72,8 +72,10 @@ class Direct:
         self.kurtosis = (squares**2).mean(axis=1) / second_moment**2
 
         # A design allows for having estimated the mean of a stratum, but not that of another area.
-        centring = np.where(layout.are_strata, 1, units / np.maximum(units - 1, 1))
-        errors = deviations * (layout.sizes * np.sqrt(centring))[area] / divisor
+        # There a unit's residual is too small by its leverage (Bell and McCaffrey 2002).
+        leverage = np.bincount(unit, abs(share))[unit] / whole[area]
+        left = np.where(layout.are_strata | (units[area] < 2), 1, 1 - leverage)
+        errors = deviations * layout.sizes[area] / (divisor * np.sqrt(left))
         self.squared_errors = errors**2 @ weights**2
         self._pool_covariances(errors, self.df * np.minimum(unsampled / _LEAST_UNSAMPLED, 1))
         fixed = self.domain_covariance[:, 0, 0] <= ROUNDING * layout.by_domain(layout.sizes)

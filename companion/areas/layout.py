@@ -9,7 +9,9 @@ from companion._core.regressors import collinear, design_matrix
 from companion.designs.design import Design, fixed_sums
 from companion.designs.strata import PerStratum, by_label, for_each
 
-_UNEQUAL_WEIGHTS = 1.2  # rounding sample sizes to whole people leaves smaller ratios than this
+# Areas' log weights have a smaller standard deviation than this if they differ only because sizes
+# are rounded, or because calibration has made up for chance. They would add nothing but noise.
+_UNEQUAL_WEIGHTS = 0.1
 
 
 class Layout:
@@ -102,7 +104,7 @@ def regressors(covariates: pd.DataFrame | None, layout: Layout, log_weight: bool
     x = covariate_matrix(_line_up(covariates, layout), sampled).to_numpy()
     logs = np.log(layout.weight_sums[sampled] / layout.n[sampled])
     # With too few areas to spare, one more coefficient would undo all the shrinkage.
-    if log_weight and np.ptp(logs) > np.log(_UNEQUAL_WEIGHTS) and len(logs) > x.shape[1] + 2:
+    if log_weight and logs.std() > _UNEQUAL_WEIGHTS and len(logs) > x.shape[1] + 2:
         wider = np.column_stack([x, np.full(len(x), logs.mean())])
         wider[sampled, -1] = logs
         if not len(collinear(wider[sampled])):
