@@ -4,15 +4,29 @@ Every variance is the design's own, so it comes from residuals if the design is 
 replicates if it has them.
 """
 
+from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from companion._core import checks
-from companion._core.arrays import ROUNDING, Floats, Integers, batches, indicators, is_binary
+from companion._core.arrays import (
+    ROUNDING,
+    Floats,
+    Integers,
+    batches,
+    indicators,
+    inverse_root,
+    is_binary,
+)
+from companion._core.columns import Columns
 from companion.areas.layout import Layout
+from companion.designs.cells import Cells, combine
 from companion.designs.design import Design
+from companion.designs.ratios import Ratio
+from companion.designs.tables import Table
 
 # A stratum counted in full has no sampling error, but the samplers need it to have a little.
 _LEAST_UNSAMPLED = 0.01
@@ -176,58 +190,58 @@ class Direct:
         covariance = self.design.covariance(members) + ROUNDING / 100 * np.eye(areas)
         return noise @ np.linalg.cholesky(covariance).T + variances / 2
 
-    def tables(self) -> dict[str, Floats]:
-        """Tabulate the domains' totals and rates, and the areas' means, from the sample alone.
+    def cells(self, variable: int) -> dict[str, Cells]:
+        """Tabulate one variable's "totals" and "rates" by domain, and its "means" by area.
 
-        Each array holds the estimate, its limits, its standard error and its degrees of freedom,
-        for (variables, places). They are the design's own tables, so a summary and a table of the
-        same draws have the same FAB limits. Where a domain's population is known, its direct total
-        is that times its direct rate. A domain that has an area with no sample has neither.
+        These are the design's own cells, so a summary and a table of the same draws have the same
+        FAB limits. Where a domain's population is known, its direct total is that times its direct
+        rate. A domain that has an area with no sample has neither.
         """
-        layout, people = self.layout, self.layout.by_domain(self.layout.sizes)
-        means = self._tabulate("mean", layout.row_area, len(layout.labels))
-        rates = self._tabulate("mean", layout.row_domain, len(people))
-        totals = self._tabulate("total", layout.row_domain, len(people))
+        layout, y = self.layout, self.values[variable]
+        people = layout.by_domain(layout.sizes)
+        means = self._tabulate(y, layout.row_area, len(layout.labels), divided=True)
+        rates = self._tabulate(y, layout.row_domain, len(people), divided=True)
+        totals = self._tabulate(y, layout.row_domain, len(people), divided=False)
         if layout.are_strata and layout.size_known.all():
-            self._post_stratify(rates)
-        rates[:-1, :, layout.domain[layout.n == 0]] = np.nan
-        totals[..., self.known] = rates[..., self.known]
-        totals[:-1, :, self.known] *= people[self.known]
+            rates = self._post_stratified(rates, variable)
+        incomplete = layout.by_domain(1.0 * (layout.n == 0)) > 0
+        rates = replace(rates, estimate=np.where(incomplete, np.nan, rates.estimate))
+        from_rates = replace(
+            rates,
+            estimate=people * rates.estimate,
+            variance=people**2 * rates.variance,
+            unit=totals.unit * people / layout.by_domain(layout.weight_sums).clip(ROUNDING),
+            most=people * rates.most,
+        )
+        totals = combine([totals, from_rates], lambda x: np.where(self.known, x[1], x[0]))
         return {"totals": totals, "rates": rates, "means": means}
 
-    def _tabulate(self, statistic: str, place: Integers, count: int) -> Floats:
-        estimate = getattr(self.design.assign(**{"(place)": lambda _: place}), statistic)
-        columns = ["estimate", "low", "high", "standard_error", "df"]
-        tables = [estimate(y, by="(place)").reindex(range(count))[columns] for y in self.names]
-        return np.array(tables, float).transpose(2, 0, 1)
+    def _tabulate(self, y: Floats, place: Integers, count: int, divided: bool) -> Cells:
+        frame = pd.DataFrame({"y": y, "place": pd.Categorical.from_codes(place, range(count))})
+        table = Table(partial(Ratio.read, ["y"], divided), by="place")
+        return table.answer(self.design.estimator, Columns(frame, {}))[1]
 
-    def _post_stratify(self, rates: Floats) -> None:
-        """Give the domains' rates the centre and error of sum(N ybar) / sum(N) over their strata.
+    def _post_stratified(self, rates: Cells, variable: int) -> Cells:
+        """Give the domains' rates the centre and variance of sum(N ybar) / sum(N) over strata.
 
         That differs from the weighted mean only if the weights do not add up to the given sizes.
-        The limits keep their distance in standard errors.
         """
         layout, people = self.layout, self.layout.by_domain(self.layout.sizes)
-        centre = layout.by_domain(self.means.T * layout.sizes) / people
+        total = layout.by_domain(self.means[:, variable] * layout.sizes)
         # A stratum with one sampled unit shows no variance of its own, so it gets the pooled one.
         lone = np.where((self.df == 0) & (layout.n > 0) & ~self.complete, self.factor, 0)
-        unseen = np.outer(np.diag(self.unit_covariance), layout.by_domain(lone * layout.sizes**2))
-        error = np.sqrt(np.einsum("dii->id", self.domain_covariance)[1:] + unseen) / people
-        stretch = np.divide(error, rates[3], np.ones_like(error), where=error * rates[3] > 0)
-        rates[:3] = centre + (rates[:3] - rates[0]) * stretch
-        rates[3] = error
+        unseen = self.unit_covariance[variable, variable] * layout.by_domain(lone * layout.sizes**2)
+        variance = self.domain_covariance[:, 1 + variable, 1 + variable] + unseen
+        return replace(rates, estimate=total / people, variance=variance / people**2)
 
 
 def _rescale(covariance: Floats, old: Floats, new: Floats) -> Floats:
-    """Apply to a covariance matrix the least change of axes that turns ``old`` into ``new``.
+    """Apply to a covariance matrix the change of axes that turns ``old`` into ``new``.
 
     Known totals make the errors of a domain's areas partly cancel. The model takes them to be
     independent, so it must be told that they are smaller.
     """
     # The padding lets variables that fix each other, or that do not vary, be factorised.
     padding = np.diag(np.where(np.diag(old) > 0, 100 * ROUNDING * np.diag(old), 1))
-    root = np.linalg.cholesky(old + padding)
-    whiten = np.linalg.inv(root)
-    ratios, axes = np.linalg.eigh(whiten @ (new + padding) @ whiten.T)
-    change = root @ (axes * np.sqrt(ratios.clip(100 * ROUNDING))) @ axes.T @ whiten
+    change = np.linalg.cholesky(new + padding) @ inverse_root(old + padding)
     return change @ covariance @ change.T

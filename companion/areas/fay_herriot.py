@@ -1,15 +1,14 @@
 """Fit the Fay-Herriot model (10.1) to direct estimates that were made elsewhere."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from companion._core import checks, intervals
-from companion._core.arrays import ROUNDING, Floats, Seed, batches, inverse_root
+from companion._core import checks
+from companion._core.arrays import ROUNDING, Floats, Seed
 from companion.areas.layout import covariate_matrix
-from companion.areas.results import FayHerriotFit
+from companion.areas.results import Estimates, FayHerriotFit
+from companion.designs.cells import Cells
 
 # With fewer areas beyond the coefficients, the flat prior leaves an infinite posterior variance.
 _SPARE_AREAS = 5
@@ -92,21 +91,28 @@ def fit_fay_herriot(
     x = matrix.to_numpy() @ to_coefficients
     least_squares = x[sampled].T @ direct[sampled]
     trend = x @ least_squares
-    posterior = _Posterior(np.nan_to_num(direct - trend), errors**-2, x)
-    log_sds, weights = posterior.tabulate()
-    sds, coefficients, means = posterior.draw(log_sds, weights, draws, checks.generator(rng))
+    log_sds, grid = _tabulate(np.nan_to_num(direct - trend), errors**-2, x)
+    weights = special.softmax([point.log_density for point in grid])
+    mean = weights @ [point.means for point in grid]
+    variance = weights @ [point.variances() + (point.means - mean) ** 2 for point in grid]
+
+    rng = checks.generator(rng)
+    chosen = rng.choice(len(grid), draws, p=weights)
+    coefficients, means = np.empty((draws, x.shape[1])), np.empty((draws, len(x)))
+    for index in np.unique(chosen):
+        rows = chosen == index
+        coefficients[rows], means[rows] = grid[index].draw(rows.sum(), rng)
     means += trend
-    mean, variance = posterior.moments(np.exp(log_sds), weights)
-    table = pd.DataFrame({"estimate": trend + mean, "variance": variance}, areas.index)
-    table["direct"], table["direct_error"] = direct, np.where(sampled, errors, np.nan)
-    table["direct_low"], table["direct_high"] = intervals.symmetric(direct, table["direct_error"])
+    within_cell = (log_sds[1] - log_sds[0]) * rng.uniform(-0.5, 0.5, draws)
+    frame = pd.DataFrame(means, columns=areas.index, copy=False)
+    cells = Cells.of("other", direct, variance=errors**2, n=np.inf, df=np.inf, unit=1)
     return FayHerriotFit(
-        means=pd.DataFrame(means, columns=areas.index, copy=False),
+        means=frame,
         coefficients=pd.DataFrame(
             (coefficients + least_squares) @ to_coefficients.T, columns=matrix.columns
         ),
-        spread=pd.Series(sds, name="spread"),
-        _areas=table.assign(n=np.inf, df=np.inf, floor=-np.inf, ceiling=np.inf),
+        spread=pd.Series(np.exp(log_sds[chosen] + within_cell), name="spread"),
+        _estimates=Estimates(frame, trend + mean, variance, cells),
     )
 
 
@@ -118,72 +124,45 @@ def _read_errors(column: pd.Series) -> Floats:
     return np.where(errors > ROUNDING * errors.max(), errors, errors.max())
 
 
-@dataclass(frozen=True)
-class _Posterior:
-    """Direct estimates ``y``, their ``precision``, which is 0 with no sample, and covariates ``x``.
+class _GivenSigma:
+    """The posterior given ``sd``, the area effects' standard deviation sigma.
 
-    Arrays have a row for each value of sigma, the area effects' standard deviation.
+    The direct estimates ``y`` have the ``precision`` 1 / psi, which is 0 with no sample, and the
+    covariates are ``x``. The ``coefficients`` are those of weighted least squares, with the weights
+    1 / (psi + sigma^2) and the covariance R'R for R = ``root``. The ``means`` are (10.2), in which
+    ``shrinkage`` is 1 - gamma. ``log_density`` is (10.3), with the Jacobian of log sigma.
     """
 
-    y: Floats
-    precision: Floats
-    x: Floats
+    def __init__(self, sd: float, y: Floats, precision: Floats, x: Floats) -> None:
+        self.sd, self.x = sd, x
+        self.shrinkage = 1 / (1 + sd**2 * precision)
+        weights = self.shrinkage * precision
+        self.root = np.linalg.inv(np.linalg.cholesky(x.T * weights @ x))
+        self.coefficients = self.root.T @ self.root @ (weights * y @ x)
+        residuals = y - x @ self.coefficients
+        self.means = y - self.shrinkage * residuals
+        fit = (np.log(self.shrinkage).sum() - weights @ residuals**2) / 2
+        self.log_density = fit + np.log(np.diag(self.root)).sum() + 2 * np.log(sd)
 
-    def given(self, sds: Floats) -> tuple[Floats, Floats, Floats]:
-        """Give 1 - gamma of (10.2), and the coefficients' mean and a root R'R of their covariance.
+    def variances(self) -> Floats:
+        of_regression = ((self.root @ self.x.T) ** 2).sum(axis=0)
+        return self.shrinkage * (self.sd**2 + self.shrinkage * of_regression)
 
-        That is weighted least squares, with the weights p = 1 / (psi + sigma^2).
-        """
-        shrinkage = 1 / (1 + sds[:, None] ** 2 * self.precision)
-        weights = shrinkage * self.precision
-        root = inverse_root((self.x.T * weights[:, None]) @ self.x)
-        coefficients = root.mT @ root @ (weights @ (self.x * self.y[:, None]))[..., None]
-        return shrinkage, coefficients[..., 0], root
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Draw the coefficients, and then the areas' means."""
+        shifts = rng.standard_normal((count, len(self.root))) @ self.root
+        own = rng.standard_normal((count, len(self.x))) * (self.sd * np.sqrt(self.shrinkage))
+        return self.coefficients + shifts, self.means + shifts @ (self.x.T * self.shrinkage) + own
 
-    def log_density(self, log_sds: Floats) -> Floats:
-        """Evaluate (10.3), plus the Jacobian that makes it the posterior of log sigma."""
-        shrinkage, coefficients, root = self.given(np.exp(log_sds))
-        residuals = self.y - coefficients @ self.x.T
-        fit = (np.log(shrinkage) - shrinkage * self.precision * residuals**2).sum(axis=1) / 2
-        return fit + np.linalg.slogdet(root).logabsdet + 2 * log_sds
 
-    def tabulate(self) -> tuple[Floats, Floats]:
-        """Give an even grid of log sigma, narrowed to where the posterior is, and its weights."""
-        errors = self.precision[self.precision > 0] ** -0.5
-        low, high = np.log([errors.min() / 1e4, max(errors.max(), np.abs(self.y).max()) * 1e4])
-        for points in 50, 50, 400:
-            grid = np.linspace(low, high, points)
-            heights = np.concatenate([self.log_density(grid[x]) for x in self._batches(points)])
-            held = grid[heights > heights.max() - 30]
-            low, high = held[[0, -1]] + np.diff(grid[:2]) * [-1, 1]
-        return grid, special.softmax(heights)
-
-    def draw(
-        self, log_sds: Floats, weights: Floats, draws: int, rng: np.random.Generator
-    ) -> tuple[Floats, Floats, Floats]:
-        """Draw sigma from its cell of the grid, then the coefficients, then the means by (10.2)."""
-        within_cell = (log_sds[1] - log_sds[0]) * rng.uniform(-0.5, 0.5, draws)
-        sds = np.exp(rng.choice(log_sds, draws, p=weights) + within_cell)
-        coefficients = rng.standard_normal((draws, self.x.shape[1]))
-        means = rng.standard_normal((draws, len(self.y)))
-        for batch in self._batches(draws):  # each batch of noise is turned into draws in place
-            shrinkage, centre, root = self.given(sds[batch])
-            coefficients[batch] = centre + (root.mT @ coefficients[batch, :, None])[..., 0]
-            residuals = self.y - coefficients[batch] @ self.x.T
-            means[batch] *= sds[batch, None] * np.sqrt(shrinkage)
-            means[batch] += self.y - shrinkage * residuals
-        return sds, coefficients, means
-
-    def moments(self, sds: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """Integrate each area's posterior mean and variance over the coefficients and the grid."""
-        means, variances = np.empty((2, len(sds), len(self.y)))
-        for batch in self._batches(len(sds)):
-            shrinkage, coefficients, root = self.given(sds[batch])
-            means[batch] = self.y - shrinkage * (self.y - coefficients @ self.x.T)
-            regression_variance = ((root @ self.x.T) ** 2).sum(axis=1)
-            variances[batch] = shrinkage * (sds[batch, None] ** 2 + shrinkage * regression_variance)
-        mean = weights @ means
-        return mean, weights @ (variances + (means - mean) ** 2)
-
-    def _batches(self, rows: int) -> list[slice]:
-        return batches(rows, self.x.size)
+def _tabulate(y: Floats, precision: Floats, x: Floats) -> tuple[Floats, list[_GivenSigma]]:
+    """Lay an even grid over log sigma, and twice narrow it to where the posterior is."""
+    errors = precision[precision > 0] ** -0.5
+    low, high = np.log([errors.min() / 1e4, max(errors.max(), np.abs(y).max()) * 1e4])
+    for points in 50, 50, 200:
+        log_sds = np.linspace(low, high, points)
+        grid = [_GivenSigma(sd, y, precision, x) for sd in np.exp(log_sds)]
+        heights = np.array([point.log_density for point in grid])
+        held = log_sds[heights > heights.max() - 30]
+        low, high = held[[0, -1]] + np.diff(log_sds[:2]) * [-1, 1]
+    return log_sds, grid

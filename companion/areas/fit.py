@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from companion._core.chains import Sampler
 from companion.areas.binomial import BinomialSampler
 from companion.areas.direct import Direct
 from companion.areas.layout import Layout, regressors
-from companion.areas.normal import NormalSampler
+from companion.areas.normal import MultivariateSampler
 from companion.areas.results import AreaFit
 from companion.designs.design import Design, fixed_sums
 from companion.designs.strata import PEOPLE, by_label
@@ -132,7 +131,13 @@ def fit_areas(
     checks.within_memory(per_step * steps, "numbers", "Use fewer draws or variables.")
 
     direct = Direct(design, layout, names)
-    evidence = _evidence(direct)
+    cells = {name: direct.cells(i) for i, name in enumerate(names)}
+    for name, scale in zip(names, direct.squared_errors, strict=True):
+        if (cells[name]["totals"].variance < ROUNDING * scale).all():
+            raise ValueError(
+                f"The design already fixes the total of {name!r} in every domain, so there is "
+                "nothing to model. Leave it out."
+            )
     x, rng = regressors(covariates, layout, log_weight), checks.generator(rng)
     run = chains.run_chains(
         (_start_normal if model == "normal" else _start_binomial)(direct, x, count, rng),
@@ -159,7 +164,7 @@ def fit_areas(
         spreads=_label(sds.mT, names, effects),
         convergence=run.convergence,
         _populations=populations[:, 0],
-        _evidence=evidence,
+        _direct=cells,
     )
 
 
@@ -193,7 +198,7 @@ def _start_normal(direct: Direct, x: Floats, count: int, rng: np.random.Generato
     # An area with no sample gets a variance so large that its direct estimate counts for nothing.
     scale = np.sqrt(direct.smoothed_variances() * direct.factor.clip(0, 1 / ROUNDING)[:, None])
     covariance = scale[:, :, None] * unit * scale[:, None]
-    return NormalSampler(direct.means, covariance, unit, x, direct.layout.effects, count, rng)
+    return MultivariateSampler(direct.means, covariance, unit, x, direct.layout.effects, count, rng)
 
 
 def _start_binomial(direct: Direct, x: Floats, count: int, rng: np.random.Generator) -> Sampler:
@@ -208,37 +213,7 @@ def _start_binomial(direct: Direct, x: Floats, count: int, rng: np.random.Genera
     return BinomialSampler(cases, trials, x, direct.layout.effects, count, rng)
 
 
-def _evidence(direct: Direct) -> dict[str, pd.DataFrame]:
-    """Label the direct tables, and add each cell's sample size, range and kind."""
-    layout, tables = direct.layout, direct.tables()
-    without_error = tables["totals"][3] ** 2 < ROUNDING * direct.squared_errors[:, None]
-    if fixed := list(compress(direct.names, without_error.all(axis=1))):
-        raise ValueError(
-            f"The design already fixes the total of {checks.listed(fixed)} in every domain, so "
-            "there is nothing to model. Leave it out."
-        )
-
-    def label(which: str, labels: pd.Index, **more: Any) -> pd.DataFrame:
-        names = ["direct", "direct_low", "direct_high", "direct_error", "df", "floor", *more]
-        columns = np.broadcast_arrays(*tables[which], direct.floor, *more.values())
-        flat = {name: x.ravel() for name, x in zip(names, columns, strict=True)}
-        return pd.DataFrame(flat, _cells(direct.names, labels))
-
-    n, binary = layout.by_domain(layout.n * 1.0).astype(int), direct.ceiling == 1
-    each = {"ceiling": direct.ceiling, "kind": np.where(binary, "share", "other")}
-    most = direct.ceiling * np.where(direct.known, layout.by_domain(layout.sizes), np.inf)
-    kind = np.where(binary, "count", "amount")
-    return {
-        "totals": label("totals", layout.domains, n=n, ceiling=most, kind=kind),
-        "rates": label("rates", layout.domains, n=n, **each),
-        "means": label("means", layout.labels, n=layout.n, **each),
-    }
-
-
-def _cells(names: list[str], labels: pd.Index) -> pd.MultiIndex:
-    return pd.MultiIndex.from_product([pd.Index(names, name="variable"), labels])
-
-
 def _label(draws: Floats, names: list[str], labels: pd.Index) -> pd.DataFrame:
-    frame = pd.DataFrame(draws.reshape(len(draws), -1), columns=_cells(names, labels), copy=False)
+    columns = pd.MultiIndex.from_product([pd.Index(names, name="variable"), labels])
+    frame = pd.DataFrame(draws.reshape(len(draws), -1), columns=columns, copy=False)
     return frame.rename_axis("draw")

@@ -76,7 +76,7 @@ class Effect:
         self.root = np.linalg.solve(bartlett, np.linalg.cholesky(scatter).mT).mT
 
 
-class NormalSampler:
+class MultivariateSampler:
     """Several chains that move together.
 
     ``direct`` is (areas, variables) and ``covariance`` (areas, variables, variables). The first

@@ -1,19 +1,63 @@
 """What the area models return."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from companion._core import checks, fab, intervals, rubin
-from companion._core.arrays import ROUNDING, Booleans, Floats
+from companion._core.arrays import ROUNDING, Floats
 from companion._core.chains import Convergence
 from companion._core.display import Displayed
+from companion.calibration.cells import FabCells
+from companion.designs.cells import Cells
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+class Estimates(NamedTuple):
+    """One variable's ``draws`` in some places, their moments, and the ``direct`` estimates."""
+
+    draws: pd.DataFrame
+    mean: Floats
+    variance: Floats
+    direct: Cells
+
+    def summary(self, level: float, interval: str) -> pd.DataFrame:
+        evidence = self.evidence(level)
+        credible = intervals.from_draws(self.draws.to_numpy(), level)
+        return self.lay_out(evidence, np.array(credible), level, interval)
+
+    def evidence(self, level: float) -> fab.Evidence:
+        model = replace(self.direct, estimate=self.mean, variance=self.variance)
+        counted_in_full = self.variance <= (ROUNDING * self.mean) ** 2
+        n = np.where(counted_in_full | np.isnan(self.direct.estimate), 0, self.direct.n)
+        return FabCells.beside(model, self.direct, n, checks.level(level)).evidence
+
+    def lay_out(
+        self, evidence: fab.Evidence, credible: Floats, level: float, interval: str
+    ) -> pd.DataFrame:
+        """Make a summary, with the ``credible`` limits in the rows that get none from FAB."""
+        checks.one_of(interval, ["fab", "credible"], "interval")
+        limits, error = fab.limits(evidence, level), np.sqrt(evidence.variance)
+        stays = np.isnan(limits[0]) | (interval == "credible")
+        table = pd.DataFrame({"estimate": evidence.estimate}, self.draws.columns)
+        low, high = np.where(stays, credible, limits).clip(self.direct.least, self.direct.most)
+        table.attrs["level"] = level
+        return table.assign(
+            standard_error=error,
+            low=low,
+            high=high,
+            cv=error / table["estimate"].abs(),
+            direct=evidence.direct,
+            direct_error=np.sqrt(evidence.direct_variance + 0 * evidence.direct),
+            n=self.direct.n,
+            interval=np.where(stays, "credible", "fab"),
+            kind=self.direct.kind,
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,7 +97,7 @@ class AreaFit(Displayed):
     spreads: pd.DataFrame
     convergence: Convergence
     _populations: Floats
-    _evidence: dict[str, pd.DataFrame]
+    _direct: dict[str, dict[str, Cells]]
 
     def summary(
         self, *, rates: bool = False, level: float = 0.95, interval: str = "fab"
@@ -93,7 +137,7 @@ class AreaFit(Displayed):
         >>> bool(areas.summary(rates=True)["estimate"].between(0, 1).all())
         True
         """
-        return _summarise(*self._cells("rates" if rates else "totals"), level, interval)
+        return self._summary("rates" if rates else "totals", level, interval)
 
     def area_summary(self, *, level: float = 0.95, interval: str = "fab") -> pd.DataFrame:
         """Summarise each area's means, beside the estimates from its own sample.
@@ -117,7 +161,7 @@ class AreaFit(Displayed):
         >>> bool(shares["estimate"].std() < shares["direct"].std())
         True
         """
-        return _summarise(*self._cells("means"), level, interval)
+        return self._summary("means", level, interval)
 
     def plot_shrinkage(self, variable: str, *, ax: "Axes | None" = None) -> "Axes":
         """Show how far each area's estimate moved from its direct one, by its sample size.
@@ -149,14 +193,15 @@ class AreaFit(Displayed):
             areas, "n", ("People sampled in the area", f"Mean of {variable}"), ax
         )
 
-    def _cells(self, which: str) -> tuple[pd.DataFrame, Floats]:
-        """Put the posterior's moments beside the direct estimates, and give the draws too."""
-        cells = self._evidence[which]
-        draws = (self.means if which == "means" else self.totals).to_numpy()[:, : len(cells)]
-        if which == "rates":
-            variables = len(cells) // self._populations.shape[1]
-            draws = draws / np.tile(self._populations, variables)
-        return cells.assign(estimate=draws.mean(axis=0), variance=draws.var(axis=0, ddof=1)), draws
+    def _summary(self, which: str, level: float, interval: str) -> pd.DataFrame:
+        tables = {x: self._beside(which, x).summary(level, interval) for x in self._direct}
+        return pd.concat(tables, names=["variable"])
+
+    def _beside(self, which: str, name: str) -> Estimates:
+        draws = (self.means if which == "means" else self.totals)[name]
+        draws = draws / self._populations if which == "rates" else draws
+        values = draws.to_numpy()
+        return Estimates(draws, values.mean(0), values.var(0, ddof=1), self._direct[name][which])
 
     def _describe(self) -> tuple[str, pd.DataFrame]:
         return f"Area model: {self.convergence}", rounded(self.summary())
@@ -189,7 +234,7 @@ class FayHerriotFit(Displayed):
     means: pd.DataFrame
     coefficients: pd.DataFrame
     spread: pd.Series
-    _areas: pd.DataFrame
+    _estimates: Estimates
 
     def summary(self, *, level: float = 0.95, interval: str = "fab") -> pd.DataFrame:
         """Summarise each area, beside its direct estimate.
@@ -218,7 +263,7 @@ class FayHerriotFit(Displayed):
            direct  estimate  low  high interval
         0    28.0      17.0  1.4  47.7      fab
         """
-        return _summarise(self._areas, self.means.to_numpy(), level, interval).drop(columns="n")
+        return self._estimates.summary(level, interval).drop(columns=["n", "kind"])
 
     def plot_shrinkage(self, *, ax: "Axes | None" = None) -> "Axes":
         """Show how far each area's estimate moved from its direct one, by its standard error.
@@ -259,12 +304,15 @@ def pooled_summary(
 
     Rubin's rules pool the posterior moments and the direct estimates, and the limits come after.
     """
-    sets = [fit._cells("rates" if rates else "totals")[0] for fit in fits]
-    model = rubin.combine([x["estimate"] for x in sets], [x["variance"] for x in sets], np.inf)
-    evidence = fab.pooled([_evidence(x, level) for x in sets], level)
-    credible = intervals.symmetric(model.estimate, model.variance**0.5, model.df, level)
-    table = _tabulate(sets[0], evidence, lambda rows: np.array(credible)[:, rows], level, interval)
-    return table.assign(df=model.df, missing_information=model.missing_information)
+    tables = {}
+    for name in fits[0]._direct:
+        sets = [fit._beside("rates" if rates else "totals", name) for fit in fits]
+        model = rubin.combine([x.mean for x in sets], [x.variance for x in sets], np.inf)
+        evidence = fab.pooled([x.evidence(level) for x in sets], level)
+        credible = intervals.symmetric(model.estimate, model.variance**0.5, model.df, level)
+        table = sets[0].lay_out(evidence, np.array(credible), level, interval)
+        tables[name] = table.assign(df=model.df, missing_information=model.missing_information)
+    return pd.concat(tables, names=["variable"])
 
 
 def rounded(table: pd.DataFrame) -> pd.DataFrame:
@@ -273,43 +321,3 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
     decimals = 3 if np.isnan(smallest) else max(1 - int(np.floor(np.log10(smallest))), 0)
     digits = dict.fromkeys(table.columns, decimals) | {"cv": 3, "missing_information": 2}
     return table.drop(columns="kind", errors="ignore").round(digits)
-
-
-def _summarise(cells: pd.DataFrame, draws: Floats, level: float, interval: str) -> pd.DataFrame:
-    def credible(rows: Booleans) -> Floats:
-        return np.array(intervals.from_draws(draws[:, rows], level))
-
-    return _tabulate(cells, _evidence(cells, level), credible, level, interval)
-
-
-def _evidence(cells: pd.DataFrame, level: float) -> fab.Evidence:
-    """Carry the direct intervals, which were kept at 95%, to another level by Student's t."""
-    columns = ["estimate", "variance", "direct", "direct_error", "df", "n"]
-    estimate, variance, direct, error, df, n = cells[columns].to_numpy(float).T
-    errors = fab.errors_of(direct, cells[["direct_low", "direct_high"]].to_numpy().T, 0.95)
-    errors *= intervals.widening(df, checks.level(level)) / intervals.widening(df, 0.95)
-    errors[:, variance <= (ROUNDING * estimate) ** 2] = np.nan  # a place counted in full
-    return fab.Evidence(estimate, variance, direct, error**2, errors, n)
-
-
-def _tabulate(
-    cells: pd.DataFrame,
-    evidence: fab.Evidence,
-    credible: Callable[[Booleans], Floats],
-    level: float,
-    interval: str,
-) -> pd.DataFrame:
-    """Lay out a summary. ``credible`` gives the limits of the rows that get none from FAB."""
-    checks.one_of(interval, ["fab", "credible"], "interval")
-    limits = fab.limits(evidence, level)
-    stays = np.isnan(limits[0]) | (interval == "credible")
-    limits[:, stays] = credible(stays)
-    table = pd.DataFrame({"estimate": evidence.estimate}, cells.index)
-    table["standard_error"] = np.sqrt(evidence.variance)
-    table["low"], table["high"] = limits.clip(*cells[["floor", "ceiling"]].to_numpy().T)
-    table["cv"] = table["standard_error"] / table["estimate"].abs()
-    table["direct"], table["direct_error"] = evidence.direct, np.sqrt(evidence.direct_variance)
-    table = table.assign(n=cells["n"], interval=np.where(stays, "credible", "fab"))
-    table = table.assign(**cells.filter(["kind"]))
-    table.attrs["level"] = level
-    return table

@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import expit, roots_hermitenorm, softmax
 
 from companion.areas.binomial import BinomialSampler
-from companion.areas.normal import NormalSampler
+from companion.areas.normal import MultivariateSampler
 
 DOMAIN = np.array([0, 1, 0, 2, 1, 2, 0])
 X = np.column_stack([np.ones(7), np.linspace(-1.5, 1.5, 7)])
@@ -46,7 +46,7 @@ def test_the_normal_sampler_matches_importance_sampling_from_its_prior(domain):
     covariance = sampling - sampling @ np.tensordot(weights, projection, 1) @ sampling
     covariance += np.cov(means.T, aweights=weights, ddof=0)
 
-    sampler = NormalSampler(y, errors, np.eye(2), X, domain, 192, rng)
+    sampler = MultivariateSampler(y, errors, np.eye(2), X, domain, 192, rng)
     draws = pooled(sampler.advance(450)["means"]).mT.reshape(-1, 14)
     sd = np.sqrt(np.diag(covariance))
     assert np.abs((draws.mean(axis=0) - mean) / sd).max() < 0.04

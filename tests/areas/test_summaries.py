@@ -41,8 +41,10 @@ def test_totals_and_means_have_the_same_interval_and_the_designs_direct_estimate
     totals, means = found.summary(), found.area_summary()
     figures, limits = ["estimate", "direct", "direct_error"], ["low", "high"]
     np.testing.assert_allclose(totals[figures], 150 * 40 * means[figures])
-    # A count reads the n / (n - 1) in its variance as a slightly larger population.
-    np.testing.assert_allclose(totals[limits], 150 * 40 * means[limits], rtol=1 / 150)
+    np.testing.assert_allclose(found.summary(rates=True)[limits], means[limits])
+    # A total's direct limits are the gamma's, and a mean's the beta's or Student's.
+    gaps = (totals[limits] - 150 * 40 * means[limits]).abs().max(axis=1)
+    assert (gaps < 0.05 * (totals["high"] - totals["low"])).all()
     direct = cp.Design(frame, weights="weight", strata="area").total("pay", by="area")
     np.testing.assert_allclose(
         totals.loc["pay", ["direct", "direct_error"]], direct[["estimate", "standard_error"]]

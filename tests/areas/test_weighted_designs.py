@@ -113,13 +113,16 @@ def test_strata_of_several_columns_take_covariates_and_sizes_by_those_columns():
     assert (abs(first["estimate"] - second["estimate"]) < 0.2 * first["standard_error"]).all()
 
 
+@pytest.mark.parametrize("level", [0.8, 0.95])
 @pytest.mark.parametrize("clusters", [None, "block"])
-def test_a_summary_and_a_table_of_the_same_draws_give_the_same_limits(clusters):
+def test_a_summary_and_a_table_of_the_same_draws_give_the_same_limits(clusters, level):
     design = weighted(8, clusters)
     areas = fit(design, ["employed", "hours"])
     final = cp.calibrate(design, areas.totals, domain="state")
     for name in "employed", "hours":
-        table, summary = final.total(name, by="state"), areas.summary().loc[name]
-        gaps = table[["low", "high"]] - summary[["low", "high"]].to_numpy()
-        assert (table["interval"] == "fab").all()
-        assert (gaps.abs().max(axis=1) < 0.1 * table["standard_error"]).all()
+        for statistic, rates in (final.total, False), (final.mean, True):
+            table = statistic(name, by="state", level=level)
+            summary = areas.summary(rates=rates, level=level).loc[name]
+            gaps = table[["low", "high"]] - summary[["low", "high"]].to_numpy()
+            assert (table["interval"] == "fab").all()
+            assert (gaps.abs().max(axis=1) < 0.01 * table["standard_error"]).all()
