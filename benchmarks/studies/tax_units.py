@@ -26,7 +26,8 @@ OTHER_TABLES = {
 def experiment(model: str) -> Experiment:
     units = cp.datasets.tax_units()
     traits = pd.DataFrame({"couples": units["filing_status"] == "joint", "old": units["age"] >= 65})
-    population = units.assign(
+    kept = ["state", "filing_status", "wages", "unemployment_benefit", "food_assistance"]
+    population = units[kept].assign(
         earners=units["wages"] > 0,
         claimants=units["unemployment_benefit"] > 0,
         age=units["age"].clip(20, 70) // 5 * 5,
@@ -48,7 +49,7 @@ def experiment(model: str) -> Experiment:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", choices=list(MODELLED), default="counts")
-    parser.add_argument("--replications", type=int, default=500)
+    parser.add_argument("--replications", type=int, default=200)
     parser.add_argument("--seed", type=int, default=2024)
     parser.add_argument("--folder", type=Path, default=Path("data/studies"))
     options = parser.parse_args()
