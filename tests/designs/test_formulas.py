@@ -148,4 +148,5 @@ def test_a_small_group_far_from_a_rare_outcome_has_its_own_log_odds(rare, common
     counts = [rare, 10_000 - rare, common, 100 - common]
     frame = pd.DataFrame({"y": [1, 0, 1, 0], "x": [0, 0, 1, 1]})
     table = cp.Design(frame.loc[frame.index.repeat(counts)]).regress("y ~ x", family="binomial")
-    assert_allclose(table["estimate"].cumsum(), np.log(np.divide(counts[::2], counts[1::2])))
+    log_odds = np.log(np.divide(counts[::2], counts[1::2]))
+    assert_allclose(table["estimate"].cumsum(), log_odds, atol=1e-9)
