@@ -20,8 +20,8 @@ from .imputation.pooling import JointTest as JointTest
 from .imputation.pooling import Pooled as Pooled
 from .imputation.pooling import pool as pool
 from .imputation.results import Imputations as Imputations
-from .imputed.areas import ImputedAreas as ImputedAreas
 from .imputed.design import ImputedDesign as ImputedDesign
+from .imputed.pooling import ImputedAreas as ImputedAreas
 from .planning import Allocation as Allocation
 from .planning import allocate as allocate
 from .planning import draw_sample as draw_sample

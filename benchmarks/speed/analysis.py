@@ -1,4 +1,4 @@
-"""Medians, a regression, replicate weights, pooled tables and released weights, beside peers.
+"""Medians, a regression, replicates, pooled tables and a user's statistic, beside peers.
 
 The people are real tax units, sampled by state. Each job is timed twice: the call alone, and
 from the import to the saved table.
@@ -41,12 +41,21 @@ POOLED = f"""{{
 }}"""
 RELEASED = """calibrate(as.svrepdesign(plain(people), type = "subbootstrap", replicates = {count},
   mse = TRUE), ~ 0 + state + filing_status, read.csv("known.csv")$count, compress = FALSE)"""
+GINI = """withReplicates({released}, function(w, data) {{
+  o <- order(data$wages); y <- data$wages[o]; w <- w[o]
+  sum(w * y * (2 * cumsum(w) - w - sum(w))) / (sum(w) * sum(w * y))
+}})"""
 
 SETUP = f"""
+import numpy as np
 import pandas as pd
 import companion as cp
 data = pd.read_csv("data.csv")
 DESIGN, FORMULA, REPLICATES = {DESIGN!r}, {FORMULA!r}, {REPLICATES!r}
+def gini(frame, weights):
+    order = np.argsort(wages := frame["wages"].to_numpy())
+    y, w = wages[order], weights[order]
+    return (w * y) @ (2 * w.cumsum() - w - w.sum()) / (w.sum() * (w @ y))
 """
 OURS = {
     "medians": "cp.Design(data, **DESIGN).quantile('pay', by='state')",
@@ -58,6 +67,7 @@ OURS = {
         design.regress(FORMULA, family="binomial")]""",
     "released": """cp.calibrate(cp.Design(data, **DESIGN),
         known={known!r}).release_weights(200, rng=1)""",
+    "gini": "cp.calibrate(cp.Design(data, **DESIGN), known={known!r}).estimate(gini, rng=1)",
 }
 SAVE = "(pd.concat(found) if isinstance(found, list) else found).to_csv('table.csv')"
 
@@ -160,5 +170,10 @@ def _released_rows(size: str, sample: pd.DataFrame, share: float) -> Iterator[Ro
     answer = """write.csv(weights(found, "analysis"), "table.csv")
         unname(weights(found, "sampling"))"""
     tables = {"people": sample, "known": pd.DataFrame({"count": counts})}
-    survey = partial(in_r, RELEASED.format(count=round(200 * share)), answer, **tables)
+    released = RELEASED.format(count=round(200 * share))
+    survey = partial(in_r, released, answer, **tables)
     yield from compare("200 released weights", size, own, share, survey=survey)
+    own = time_job(SETUP, OURS["gini"].format(known=known), SAVE, sample, sample)
+    # The two draw different bootstrap samples, so only their estimates can be compared.
+    survey = partial(in_r, GINI.format(released=released), "unname(coef(found))", **tables)
+    yield from compare("Gini coefficient, 200 replicates", size, own, share, survey=survey)

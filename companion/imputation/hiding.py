@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from companion._core import checks
+from companion._core import checks, intervals
 from companion._core.arrays import Booleans, Floats
 from companion.imputation import summaries
 from companion.imputation.fitting import METHODS
 from companion.imputation.items import NOT_ASKED, Item
+from companion.imputation.pooling import pool
 from companion.imputation.skips import downstream
 from companion.imputation.study import Study
 
@@ -74,12 +75,25 @@ def hide(study: Study, plan: Plan) -> Study:
 
 
 def _scores(item: Item, answers: Floats, fills: Floats, level: float) -> Iterator[dict[str, Any]]:
-    """Set the mean of an item's hidden answers beside the means of their imputations."""
-    for answer, code in summaries.quantities(item):
-        if (label := summaries.label(item, answer)) is not None:
-            means = pd.DataFrame(summaries.averaged(fills, code)).mean(axis=1).to_numpy()[:, None]
-            sizes = None if code is None else np.array([len(answers)])
-            row = pd.DataFrame(summaries.predicted(means, sizes, level)).iloc[0]
-            truth = summaries.averaged(answers, code).mean()
-            covered = bool(row["low"] <= truth <= row["high"])
-            yield {"item": label, "truth": truth, **row, "covered": covered}
+    """Set the mean of an item's hidden answers beside the means of their imputations.
+
+    Each of those is a draw of that very number, so Rubin's rules get no variance within them.
+    """
+    for label, code in summaries.averages(item).items():
+        means = pd.DataFrame(summaries.averaged(fills, code)).mean(axis=1)
+        truth, pooled = (
+            summaries.averaged(answers, code).mean(),
+            pool(means, 0 * means, level=level),
+        )
+        estimate, error, low, high = pooled.estimate, pooled.standard_error, pooled.low, pooled.high
+        if code is not None and 0 < estimate < 1 and error > 0:
+            low, high = intervals.on_logit_scale(estimate, error, pooled.df, level)
+        elif code is not None:  # the limits stay apart even if nobody was given the level
+            low, high = intervals.clopper_pearson(estimate, len(answers), level)
+        row = {
+            "estimate": estimate,
+            "standard_error": error,
+            "low": float(low),
+            "high": float(high),
+        }
+        yield {"item": label, "truth": truth, **row, "covered": bool(low <= truth <= high)}

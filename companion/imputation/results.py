@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 
 _SURVEY = "(survey)"
+_COLUMNS = [
+    *("estimate", "standard_error", "within_error", "low", "high"),
+    *("asked", "response_rate", "missing_information", "n"),
+]
 
 
 class Imputations(Displayed):
@@ -196,11 +200,10 @@ class Imputations(Displayed):
     def means(self, weights: str | None = None, *, level: float = 0.95) -> pd.DataFrame:
         """Estimate the mean of each item in each survey, over the people to whom it applies.
 
-        Where somebody answered, the interval is for the population's mean, and is the one that
-        `ImputedDesign` gives with the same weights and no strata or clusters. Where nobody did, it
-        is for the mean that the survey would have found had it asked. Its variance is then that
-        between the imputations alone: they already vary as samples do, so adding the variance
-        within them would count the sampling error twice.
+        Each row is the cell that `ImputedDesign` gives with the same weights and no strata or
+        clusters, so its interval is for the mean of the population that the survey sampled. Where
+        the question was not asked, that interval is cautious: the imputed people already vary as a
+        sample does, and Rubin's rules add the sampling variance all the same.
 
         Parameters
         ----------
@@ -225,7 +228,7 @@ class Imputations(Displayed):
         >>> imputed.means().loc[1].index.tolist()
         ['vote', 'age']
         """
-        return self._by_survey(self._means(self._study.items, weights, level), ["item"])
+        return self._by_survey(self._cells(self._study.items, weights, level), ["item"])
 
     def proportions(self, weights: str | None = None, *, level: float = 0.95) -> pd.DataFrame:
         """Give `means` for each level of the items that were imputed as categorical.
@@ -252,47 +255,32 @@ class Imputations(Displayed):
         items = [item for item in self._study.items if self.kinds[item.name] == "categorical"]
         if not items:
             raise ValueError("No item is categorical. Use means, or give items a category dtype.")
-        summarised = self._summaries(items, weights, level, shares=True)
-        return self._by_survey({(x.name, y): z for x, y, z in summarised}, ["item", "level"])
+        return self._by_survey(self._cells(items, weights, level, shares=True), ["item", "level"])
 
-    def _means(
-        self, items: list[Item], weights: str | None, level: float
+    def _cells(
+        self, items: list[Item], weights: str | None, level: float, shares: bool = False
     ) -> dict[Any, pd.DataFrame]:
-        return {
-            label: table
-            for item, answer, table in self._summaries(items, weights, level, shares=False)
-            if (label := summaries.label(item, answer)) is not None
-        }
-
-    def _weights(self, name: str | None) -> tuple[str | None, Floats]:
-        if (name := self.weights if name is None else name) is None:
-            return None, np.ones(len(self.data))
-        values = checks.weights(self.data[checks.column(self.data, name, "weights")])
-        return name, values / values.mean()
-
-    def _summaries(
-        self, items: list[Item], weights: str | None, level: float, *, shares: bool
-    ) -> Iterator[tuple[Item, Any, pd.DataFrame]]:
+        """Ask an `ImputedDesign` for a table by survey, of each mean or of each level's share."""
         from companion.imputed.design import ImputedDesign
 
-        if self.m < 2:
-            raise ValueError("One imputation cannot give an error. Impute with m of at least 2.")
-        weights, w = self._weights(weights)
-        survey, seen = self._study.survey, copy.copy(self)
         # Even the stacked method, which never saw the surveys, has means by survey.
-        seen.data = self.data.copy()
-        seen.data[_SURVEY] = pd.Categorical(survey)
-        seen.variables = [*self.variables, _SURVEY]
-        design = ImputedDesign(seen, weights=weights)
+        seen, survey = copy.copy(self), self._study.survey
+        seen.data, seen.variables = (
+            self.data.assign(**{_SURVEY: survey}),
+            [*self.variables, _SURVEY],
+        )
+        design = ImputedDesign(seen, weights=self.weights if weights is None else weights)
+        tables = {}
         for item in items:
-            as_levels = shares or (item.levels is not None and not item.is_boolean)
-            statistic = design.proportion if as_levels else design.mean
-            asked = statistic(item.name, by=_SURVEY, level=level)
-            for answer, code in summaries.quantities(item, shares=shares):
-                rows = asked[asked.index.get_level_values(-1) == answer] if as_levels else asked
-                rows = rows.set_axis(rows.index.get_level_values(0).astype(int))
-                fills = self._fills[item.name]
-                yield item, answer, summaries.by_survey(rows, item, code, fills, survey, w, level)
+            if shares or not (item.levels is None or item.is_boolean):
+                table = design.proportion(item.name, by=_SURVEY, level=level)
+                answers = [(x, table.xs(x, level=-1)) for x in table.index.unique(-1)]
+            else:
+                answers = [(True, design.mean(item.name, by=_SURVEY, level=level))]
+            for answer, rows in answers:
+                name = (item.name, answer) if shares else summaries.label(item, answer)
+                tables[name] = rows.assign(**summaries.response(item, survey))[_COLUMNS]
+        return tables
 
     def _by_survey(self, tables: dict[Any, pd.DataFrame], names: list[str]) -> pd.DataFrame:
         """Interleave tables that have a row for each survey."""
@@ -486,16 +474,21 @@ class Imputations(Displayed):
         places, marks = self._survey_column(x, "x"), self._survey_column(letters, "letters")
         surveys = self._study.surveys.rename(self.survey)
         if by is None:
-            table = self._means([meant[item][0]], weights, 0.95)[item].set_axis(surveys)
+            table = self._cells([meant[item][0]], weights, 0.95)[item].set_axis(surveys)
             return plots.means(table, x=places, marks=marks, label=item, ax=ax)
         if letters is not None:
             raise ValueError("Give by or letters, and not both.")
-        table = self._subgroup_means(*meant[item], by, self._weights(weights)[1])
+        table = self._subgroup_means(*meant[item], by, self.weights if weights is None else weights)
         return plots.subgroups(
             table, surveys.to_series() if places is None else places, label=item, ax=ax
         )
 
-    def _subgroup_means(self, item: Item, code: float | None, by: str, w: Floats) -> pd.DataFrame:
+    def _subgroup_means(
+        self, item: Item, code: float | None, by: str, weights: str | None
+    ) -> pd.DataFrame:
+        w = np.ones(len(self.data))
+        if weights is not None:
+            w = checks.weights(self.data[checks.column(self.data, weights, "weights")])
         checks.column(self.data, by, "by")
         groups = checks.labels(pd.concat([frame[by] for frame in self]), blanks=True)
         groups = checks.occurring(groups)

@@ -1,6 +1,5 @@
 """Carry imputed data through a design.
 
 `design` asks each of the `completed` data sets the same question, and `pooling` combines the
-answers. `congeniality` refuses those that the imputations would bias. `areas` holds the area models
-of all the sets.
+answers. `congeniality` refuses those that the imputations would bias.
 """

@@ -3,10 +3,12 @@
 import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from companion._core import checks
 from companion._core.arrays import Seed
@@ -15,13 +17,13 @@ from companion._core.jobs import run_each
 from companion.areas.fit import fit_areas
 from companion.areas.results import AreaFit
 from companion.calibration.calibrate import calibrate
-from companion.designs.cells import Cells
+from companion.designs.cells import Cells, combine
+from companion.designs.custom import Custom, rewinding
 from companion.designs.design import Design, refuse_taken_name
 from companion.designs.tables import Request, Tables
-from companion.imputed.areas import ImputedAreas
-from companion.imputed.completed import CompletedSets
+from companion.imputed.completed import CompletedSets, watching
 from companion.imputed.congeniality import refuse_bias
-from companion.imputed.pooling import pool_cells
+from companion.imputed.pooling import ImputedAreas, pool_cells
 
 
 class ImputedDesign(Tables):
@@ -33,10 +35,11 @@ class ImputedDesign(Tables):
 
     Counts such as ``n`` are averages over the completed sets, and a cell that some set leaves empty
     has no mean. A mean is the average of the sets' means, so where their counts differ it is not
-    exactly the pooled total over the pooled count. Tables have two more columns: ``answered``, the
-    people in the cell who had nothing imputed, and ``missing_information``, the fraction that the
-    missing answers took away. A cell in which nobody answered has the status ``"model only"``.
-    ``where`` cannot be a Series.
+    exactly the pooled total over the pooled count. Tables have three more columns: ``answered``,
+    the people in the cell who had nothing imputed; ``within_error``, the standard error that it
+    would have with nothing missing; and ``missing_information``, the fraction that the missing
+    answers took away. A cell in which nobody answered has the status ``"model only"``. ``where``
+    cannot be a Series.
 
     An imputation model treats its items as unrelated to whatever it did not see. So a table or a
     regression that relates an imputed item to a variable left out of that model is refused, unless
@@ -49,8 +52,13 @@ class ImputedDesign(Tables):
         The result of `impute`, or the table from its ``to_long()``. That table may be saved and
         read back, and gives the same results. A CSV file keeps no order of categories, so its
         labels come out sorted unless you read it with ``dtype=``.
-    weights, strata, clusters, population, lonely, replicates, replicate_scale
-        As for `Design`. These columns must not have been imputed.
+
+        Or a list of the completed frames that a file's producer made, with the same people in the
+        same order. A value then counts as imputed if it differs between the frames. Nothing
+        records what the producer's model saw, so no table is refused: read the file's guide.
+    weights, strata, clusters, population, lonely, replicates, replicate_scale, df
+        As for `Design`. These columns must not have been imputed, but a producer's frames may each
+        have their own weights and replicate weights.
 
     Attributes
     ----------
@@ -77,6 +85,13 @@ class ImputedDesign(Tables):
     >>> design.mean("HI_CHOL", by="race")
     Traceback (most recent call last):
     ValueError: 'HI_CHOL' was imputed by a model that left out 'race', ...
+
+    Completed frames that somebody else made:
+
+    >>> frames = [pd.DataFrame({"id": range(4), "debt": [2, 4, 6, x]}) for x in (6, 8, 10)]
+    >>> cp.ImputedDesign(frames).mean("debt")[["estimate", "answered"]]
+         estimate  answered
+    All       5.0         3
     """
 
     def __init__(
@@ -90,6 +105,7 @@ class ImputedDesign(Tables):
         lonely: str = "refuse",
         replicates: checks.Names = None,
         replicate_scale: float | Sequence[float] | None = None,
+        df: int | None = None,
     ) -> None:
         self._sets = CompletedSets.read(imputations)
         roles: dict[str, Any] = {
@@ -99,16 +115,21 @@ class ImputedDesign(Tables):
             "population": population,
             "replicates": replicates,
         }
-        design = Design(
-            self._sets.frames[0], **roles, lonely=lonely, replicate_scale=replicate_scale
-        )
+        describe = partial(Design, **roles, lonely=lonely, replicate_scale=replicate_scale, df=df)
+        design = describe(self._sets.frames[0])
         for role, names in roles.items():
+            may_differ = role in ("weights", "replicates") and not self._sets.recorded
             for name in checks.as_list(names):
-                if self._sets.is_imputed([name]):
-                    raise ValueError(f"{role}: {name!r} was imputed, and a design must be known.")
+                if self._sets.is_imputed([name]) and not may_differ:
+                    raise ValueError(
+                        f"{role}: {name!r} differs between the completed data sets, and a design "
+                        "must be known."
+                    )
         self._strata, self._clusters = checks.as_list(strata), clusters
         self._unseen_weights = None if weights in self._sets.imputed else design.weights
-        self.designs: list[Any] = [_holding(design, frame) for frame in self._sets.frames]
+        if not self._sets.is_imputed([weights, *checks.as_list(replicates)]):
+            describe = partial(_holding, design)
+        self.designs: list[Any] = list(map(describe, self._sets.frames))
 
     def assign(self, **recipes: Recipe) -> Self:
         """Return the design with new variables, worked out afresh in each completed data set.
@@ -227,6 +248,47 @@ class ImputedDesign(Tables):
         ]
         return calibrated
 
+    def release_weights(self, replicates: int = 200, *, rng: Seed = None) -> pd.DataFrame:
+        """Make bootstrap weights for every completed data set, from the same bootstrap samples.
+
+        With the completed data, they let R's survey and mitools give this design's standard errors,
+        within the simulation error and with the limits that `Design.release_weights` states::
+
+            sets <- imputationList(split(file, file$imputation))
+            design <- svrepdesign(data = sets, weights = ~weight, repweights = "replicate_",
+                                  type = "other", scale = 1/200, rscales = 1, mse = TRUE)
+            MIcombine(with(design, svymean(~pay)))
+
+        Parameters
+        ----------
+        replicates
+            How many sets of weights to draw.
+        rng
+            A seed or a NumPy generator.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns ``weight``, ``replicate_1`` and so on, row for row with ``to_long()``, with
+            the long table that was given, or with the given frames laid end to end.
+
+        Examples
+        --------
+        >>> rng = np.random.default_rng(1)
+        >>> sample = pd.DataFrame({"state": np.arange(400) % 8, "pay": rng.normal(50, 9, 400)})
+        >>> sample.loc[:39, "pay"] = np.nan
+        >>> imputed = cp.impute(sample, predictors="state", m=3, rng=1)
+        >>> weights = cp.ImputedDesign(imputed, strata="state").release_weights(200, rng=1)
+        >>> imputed.to_long().join(weights).shape
+        (1200, 207)
+        """
+        count, rewound = checks.whole_number(replicates, "replicates", minimum=2), rewinding(rng)
+        size = count * sum(map(len, self._sets.frames))
+        checks.within_memory(size, "weights", "Use fewer replicates, or fewer imputations.")
+        each = (design.release_weights(count, rng=rewound()) for design in self.designs)
+        stacked, places = pd.concat(each, ignore_index=True), self._sets.places
+        return stacked if places is None else stacked.iloc[places].set_axis(places.index)
+
     def __repr__(self) -> str:
         counts = [f"{x} ({rows.sum():,})" for x, rows in self._sets.imputed.items() if rows.any()]
         imputed = (
@@ -244,23 +306,23 @@ class ImputedDesign(Tables):
                 "where: give an expression, such as 'age >= 65', that can be worked out in each "
                 f"completed data set, not a {type(where).__name__}."
             )
+        looked_up: dict[str, None] = {}
+        watched = request
+        if isinstance(request, Custom):
+            watched = replace(request, function=watching(request.function, looked_up))
         reads, estimators = sets.reading(labels), [design.estimator for design in self.designs]
-        index, first = request.answer(estimators[0], reads[0])
+        index, first = watched.answer(estimators[0], reads[0])
         amounts, groups = list(reads[0].as_numbers), list(reads[0].as_labels)
+        for name in reads[0].frame.columns.intersection(list(looked_up)):
+            (amounts if is_numeric_dtype(reads[0].frame[name]) else groups).append(name)
         self._refuse_bias(sets, amounts, groups)
         imputed = sets.imputed_rows([*amounts, *groups])
-        each = [first]
+        each = [first]  # a function may read columns unnoticed, so it is asked of every set
         for estimator, columns in zip(estimators[1:], reads[1:], strict=True):
-            alike = estimator is estimators[0] and not imputed.any()
-            own_index, cells = (index, first) if alike else request.answer(estimator, columns)
-            if not own_index.equals(index):
-                rare = checks.listed(index.symmetric_difference(own_index))
-                raise ValueError(
-                    f"Only some completed data sets have {rare}. Merge that label with another."
-                )
-            each.append(cells)
+            alike = estimator is estimators[0] and not imputed.any() and watched is request
+            each.append(first if alike else _in_order(index, *request.answer(estimator, columns)))
         cells = pool_cells(each, request.people(estimators[0], reads[0], ~imputed), request.level)
-        if all(name in sets.imputed for name in sets.origins([*amounts, *groups])):
+        if sets.recorded and set(sets.origins([*amounts, *groups])) <= set(sets.imputed):
             # Every missing answer was imputed, so a blank is a question that does not apply.
             cells = replace(cells, blank=0 * cells.blank)
         return index, cells
@@ -268,8 +330,9 @@ class ImputedDesign(Tables):
     def _refuse_bias(
         self, sets: CompletedSets, amounts: Iterable[str], groups: Iterable[str]
     ) -> None:
-        layout: dict[str, Any] = {"strata": self._strata, "clusters": self._clusters}
-        refuse_bias(sets, amounts, groups, weights=self._unseen_weights, **layout)
+        if sets.recorded:
+            weights, strata, clusters = self._unseen_weights, self._strata, self._clusters
+            refuse_bias(sets, amounts, groups, weights=weights, strata=strata, clusters=clusters)
 
     def _split(self, totals: Any, domain: str | None, independent: bool) -> list[Any]:
         """Give each completed set its draws."""
@@ -291,6 +354,18 @@ class ImputedDesign(Tables):
                 "saved totals with header=[0, 1], index_col=0."
             )
         return [totals] * m
+
+
+def _in_order(wanted: pd.Index, index: pd.Index, cells: Cells) -> Cells:
+    """Give one set's cells the rows that the first set's have."""
+    if index.equals(wanted):
+        return cells
+    if len(rare := index.symmetric_difference(wanted)):
+        raise ValueError(
+            f"Only some completed data sets have {checks.listed(rare)}. Merge that label with "
+            "another."
+        )
+    return combine([cells], lambda arrays: arrays[0][..., index.get_indexer(wanted)])
 
 
 def _holding(design: Design, data: pd.DataFrame) -> Design:

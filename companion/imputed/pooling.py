@@ -1,12 +1,15 @@
-"""Pool the cells that a design made from each completed data set."""
+"""Pool what each completed data set gave: the cells of a table, or an area model (chapter 15)."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from companion._core import fab, intervals, rubin
 from companion._core.arrays import ROUNDING, Floats, Integers
+from companion._core.display import Displayed
+from companion.areas.results import AreaFit, pooled_summary, rounded
 from companion.calibration.cells import FabCells
 from companion.designs.cells import Cells, JointTests, combine
 
@@ -31,7 +34,11 @@ def pool_cells(sets: list[Cells], answered: Integers, level: float) -> Cells:
     moved = pooled.between > (ROUNDING / 100 * pooled.estimate) ** 2
     variance = np.where(moved, pooled.variance, average.variance)
     low, high = np.where(moved, _stretched(average, cautious, level), [average.low, average.high])
-    lost = np.where(moved, pooled.missing_information, 0)
+    columns = {
+        "answered": answered,
+        "within_error": average.error,
+        "missing_information": np.where(moved, pooled.missing_information, 0),
+    }
     cells = replace(
         average,
         kind=average.kind if all(x.kind == average.kind for x in sets) else "other",
@@ -43,7 +50,7 @@ def pool_cells(sets: list[Cells], answered: Integers, level: float) -> Cells:
         low=low,
         high=high,
         synthetic=average.synthetic | ((answered == 0) & (average.n > 0) & (variance > 0)),
-        columns={"answered": answered, "missing_information": lost} | average.columns,
+        columns=columns | average.columns,
     )
     if (joint := average.joint) and moved.any():
         tests = PooledTests(
@@ -70,3 +77,62 @@ def _stretched(average: Cells, pooled: rubin.Combined, level: float) -> Floats:
         reach = intervals.multiplier(pooled.df, level) * np.sqrt(pooled.variance)
         skew = np.where(own > 0, (limits - estimate) / own, [[-1], [1]])
     return np.where(np.isnan(limits), np.nan, estimate + reach * skew)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ImputedAreas(Displayed):
+    """The outcome of `ImputedDesign.fit_areas`.
+
+    Attributes
+    ----------
+    totals
+        The draws of every fit, indexed by ``imputation``, with columns (variable, domain).
+    fits
+        What `fit_areas` returned for each completed data set.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(1)
+    >>> sample = pd.DataFrame({"state": np.arange(400) % 8, "pay": rng.normal(50, 9, 400)})
+    >>> sample.loc[:39, "pay"] = np.nan
+    >>> imputed = cp.impute(sample, predictors="state", m=2, rng=1)
+    >>> design = cp.ImputedDesign(imputed, strata="state")
+    >>> areas = design.fit_areas("pay", domain="state", rng=1)
+    >>> len(areas.fits)
+    2
+    """
+
+    totals: pd.DataFrame
+    fits: list[AreaFit]
+
+    def summary(
+        self, *, rates: bool = False, level: float = 0.95, interval: str = "fab"
+    ) -> pd.DataFrame:
+        """Pool each domain's totals or rates over the completed data sets.
+
+        Parameters
+        ----------
+        rates, level, interval
+            As in `AreaFit.summary`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Its columns, with ``df`` and ``missing_information``.
+
+        Examples
+        --------
+        >>> rng = np.random.default_rng(1)
+        >>> sample = pd.DataFrame({"state": np.arange(400) % 8, "pay": rng.normal(50, 9, 400)})
+        >>> sample.loc[:39, "pay"] = np.nan
+        >>> imputed = cp.impute(sample, predictors="state", m=2, rng=1)
+        >>> design = cp.ImputedDesign(imputed, strata="state")
+        >>> areas = design.fit_areas("pay", domain="state", rng=1)
+        >>> areas.summary()["interval"].unique().tolist()
+        ['fab']
+        """
+        return pooled_summary(self.fits, level, interval, rates)
+
+    def _describe(self) -> tuple[str, pd.DataFrame]:
+        heading = f"An area model for each of {len(self.fits)} completed data sets"
+        return heading, rounded(self.summary())

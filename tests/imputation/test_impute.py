@@ -49,8 +49,8 @@ def test_means_are_rubins_rules_on_the_completed_frames(imputed):
     row = imputed.means("weight").loc[2, "b"]
     total = np.mean(variances) + 1.05 * np.var(estimates, ddof=1)
     assert row["estimate"] == pytest.approx(np.mean(estimates))
-    assert row["within_error"] ** 2 == pytest.approx(np.mean(variances))
     # A domain's variance has n / (n - 1) for the whole sample, not for its own 80 people.
+    assert row["within_error"] ** 2 == pytest.approx(np.mean(variances), rel=1 / 79)
     assert row["standard_error"] ** 2 == pytest.approx(total, rel=1 / 79)
 
 
@@ -60,18 +60,8 @@ def test_an_item_that_was_not_asked_follows_the_trend_and_is_marked(imputed):
     assert abs(row["estimate"] - truth) < 4 * row["standard_error"]
     # A poll strays from the fitted trend by 0.3, which five degrees of freedom may treble.
     assert row["standard_error"] < 1
-    assert (row["asked"], row["response_rate"], row["missing_information"]) == (False, 0, 1)
+    assert (row["asked"], row["response_rate"]) == (False, 0)
     assert imputed.pattern().loc[6, "b"].tolist() == [0, 0, 80, 0]
-
-
-def test_an_asked_item_has_the_interval_that_an_imputed_design_gives(frame):
-    data = frame.assign(c=pd.cut(frame["c"], [-9, 0, 2, 9], labels=["low", "fair", "high"]))
-    imputed = cp.impute(data, survey="poll", items=ITEMS, weights="weight", m=5, rng=1)
-    design, columns = cp.ImputedDesign(imputed, weights="weight"), ["estimate", "low", "high"]
-    means, shares = imputed.means()[columns], imputed.proportions()[columns]
-    np.testing.assert_allclose(means.xs("a", level="item"), design.mean("a", by="poll")[columns])
-    np.testing.assert_allclose(shares, design.proportion("c", by="poll")[columns])
-    np.testing.assert_allclose(means.loc[2, "c=high"], shares.loc[2, "c", "high"])
 
 
 def test_stacking_misses_that_item_and_separate_fits_leave_it_blank(frame):

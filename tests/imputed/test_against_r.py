@@ -36,7 +36,8 @@ def test_a_median_matches_r():
 
 
 def test_the_joint_test_is_that_of_pool():
-    estimates, covariances = [], []
+    """Each coefficient brings its own inflation, and Korn and Graubard's factor is 12 / 11."""
+    estimates, covariances, df = [], [], []
     for _, frame in LONG.groupby("imputation"):
         design = village_design(frame)
         means = design.mean("pay", by="region")["estimate"]
@@ -44,8 +45,11 @@ def test_the_joint_test_is_that_of_pool():
         sizes = frame.groupby("region")["weight"].sum()
         gaps = [scores[k] / sizes[k] - scores[0] / sizes[0] for k in (1, 2)]
         estimates.append((means - means[0]).to_numpy()[1:])
-        covariances.append(design.covariance(list(zip(*gaps, strict=True))))
-    expected = cp.pool(estimates, covariances, df=10).test().p_value
+        own = design.regress("pay ~ C(region)").iloc[1:]
+        inflation = np.sqrt(np.outer(own["inflation"], own["inflation"])) * 12 / 11
+        covariances.append(inflation * design.covariance(list(zip(*gaps, strict=True))))
+        df.append(own["df"])
+    expected = cp.pool(estimates, covariances, df=np.mean(df, axis=0)).test().p_value
     assert_allclose(DESIGN.regress("pay ~ C(region)")["joint_p_value"].iloc[1:], expected)
 
 

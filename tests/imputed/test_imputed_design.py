@@ -81,7 +81,9 @@ def test_the_interval_has_barnard_and_rubins_degrees_of_freedom(design, imputed)
     tables = [cp.Design(frame, **DESIGN).mean("income") for frame in imputed]
     cell = design.mean("income", level=0.9).iloc[0]
     lost = 1 - np.mean([x["standard_error"] ** 2 for x in tables]) / cell["standard_error"] ** 2
-    df = 1 / (lost**2 / (M - 1) + 711 / (709 * 708 * (1 - lost)))
+    parts = np.arange(20, 32) ** 2.0  # each stratum's part in the variance, on 59 df
+    own = parts.sum() ** 2 / (parts**2 / 59).sum()  # Satterthwaite's
+    df = 1 / (lost**2 / (M - 1) + (own + 3) / ((own + 1) * own * (1 - lost)))
     limits = stats.t.interval(0.9, df, cell["estimate"], cell["standard_error"])
     assert [cell["low"], cell["high"]] == pytest.approx(limits)
 
@@ -135,8 +137,9 @@ def test_a_column_of_lists_is_carried_along_and_named_if_used(imputed, design):
 
 
 def test_a_label_in_only_some_imputations_is_aligned(design, imputed):
-    mark = imputed.values("income").iloc[0, 0]
-    marked = design.assign(kind=lambda x: np.where(x["income"] == mark, "rare", "usual"))
+    person = (np.arange(720) == imputed.imputed_cells["income"].argmax()) * 1.0
+    mark = person @ imputed[0]["income"]
+    marked = design.assign(kind=lambda x: np.where(person * x["income"] == mark, "rare", "usual"))
     assert marked.total(by="kind").loc["rare", "n"] == 1 / M
     assert marked.proportion("kind")["estimate"].sum() == pytest.approx(1)
     assert marked.total(by="kind", minus={"kind": "rare"})["estimate"].notna().all()
@@ -210,6 +213,12 @@ def test_each_set_is_calibrated_to_its_own_draws(design, areas):
         assert (abs(table[limit] - summary[limit]) < 0.3 * table["standard_error"]).all()
 
 
+def test_pooled_rates_are_the_pooled_totals_over_known_populations(areas, sample):
+    populations, figures = sample.groupby("state")["weight"].sum(), ["estimate", "low", "high"]
+    expected = areas.summary()[figures].div(populations, axis=0, level=1)
+    assert_frame_equal(areas.summary(rates=True)[figures], expected, rtol=1e-3)
+
+
 def test_one_fit_cannot_serve_every_set(design, areas):
     with pytest.raises(ValueError, match="its own draws"):
         design.calibrate(areas.fits[0].totals, domain="state")
@@ -264,7 +273,7 @@ def test_a_column_added_to_the_long_table_counts_as_imputed(imputed, design):
         (lambda long: long.drop(columns=long.filter(like="imputed_").columns), "lost its"),
         (lambda long: long.replace({"vote": {"Red": None}}), "keep_default_na"),
         (lambda long: long.assign(weight=long["weight"] * long["imputation"]), "must be known"),
-        (lambda long: [long, long], "not a list"),
+        (lambda long: [long, "long"], "list of data frames"),
     ],
 )
 def test_a_damaged_table_is_refused(damage, message, imputed):

@@ -7,23 +7,21 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import companion as cp
-from companion._core import fab
 from tests.samples import completed_villages, draws_with
 
 LONG = completed_villages()
 LIMITS = ["low", "high"]
 
 
-def pooled(tables):
-    estimates, errors, df = (
-        [x[name] for x in tables] for name in ("estimate", "standard_error", "df")
-    )
-    return cp.pool(estimates, [x**2 for x in errors], sum(df) / len(df))
+def pooled(tables, inflated=False):
+    variances = [x["standard_error"] ** 2 * x["inflation"] ** inflated for x in tables]
+    df = sum(x["df"] for x in tables) / len(tables)
+    return cp.pool([x["estimate"] for x in tables], variances, df)
 
 
 def widened(tables):
     """Stretch the sets' mean limits by as much as Rubin's rules stretch a symmetric interval."""
-    rubin, mean = pooled(tables), sum(x[[*LIMITS, "df"]] for x in tables) / len(tables)
+    rubin, mean = pooled(tables, True), sum(x[[*LIMITS, "df"]] for x in tables) / len(tables)
     ratio = (rubin.high - rubin.estimate) / (stats.t.ppf(0.975, mean["df"]) * np.sqrt(rubin.within))
     return np.array([rubin.estimate + ratio * (mean[x] - rubin.estimate) for x in LIMITS])
 
@@ -65,18 +63,21 @@ def test_credible_limits_are_widened_and_stay_in_range(method, most, condition):
 @pytest.mark.parametrize("unit", [1e-20, 1e20])
 def test_the_fab_interval_pools_the_direct_estimates_as_well_as_the_draws(unit):
     together, each, direct = modelled(unit * LONG["pay"], 0.5)
-    posterior, direct = pooled([x.total("y", by="region") for x in each]), pooled(direct)
-    evidence = fab.Evidence(
-        direct=direct.estimate,
-        direct_variance=direct.standard_error**2,
-        mean=posterior.estimate,
-        variance=posterior.standard_error**2,
-        df=direct.df,
-        n=40,
-        effective_n=40,
-        whole=np.inf,
-    )
-    assert_allclose(together.total("y", by="region")[LIMITS].T, fab.limits(evidence))
+    model, design = pooled([x.total("y", by="region") for x in each]), pooled(direct)
+    slope, added = (model.standard_error / design.standard_error) ** 2, 1.25 * design.between
+    table, z = together.total("y", by="region"), stats.norm.ppf(0.975)
+    for limit, sign in ("low", 1), ("high", -1):
+        # A side's standard error is its length over 1.96, pooled and widened by Student's t.
+        truth, side = table[limit], np.where(table[limit] < design.estimate, "low", "high")
+        lengths = [x["estimate"] - x["low"].where(side == "low", x["high"]) for x in direct]
+        variance = added + np.mean(np.square(lengths), axis=0) / z**2
+        error = np.sqrt(variance) * stats.t.ppf(0.975, 3 * (variance / added) ** 2) / z
+        observed = sign * (design.estimate - truth)
+        mirrored = observed - 2 * abs(model.estimate - truth) / slope
+        chance = stats.norm.sf(observed / error) + stats.norm.cdf(mirrored / error)
+        # Lopsided direct limits may hold the FAB limit a little further out.
+        assert (chance < 0.05 + 1e-9).all() and (chance > 0.04).all()
+        assert chance.max() == pytest.approx(0.05)
 
 
 @pytest.mark.parametrize(("method", "most"), [("total", np.inf), ("mean", 1)])
