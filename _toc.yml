@@ -28,6 +28,7 @@ parts:
     chapters:
       - file: book/notation.md
       - file: book/glossary.md
+      - file: book/imputation_model.md
       - file: book/api.md
       - file: book/instructors.md
       - file: book/coming_from_r.md
