@@ -1,8 +1,8 @@
 """Do the intervals for the means of questions that a poll did not ask cover?
 
 Each replication simulates a new campaign and imputes it with BDA3's normal model in three ways,
-with the date as covariate. ``coverage`` is for the mean that the poll's own people would have given.
-Each completed set is one draw of that number, so its interval has no variance within imputations.
+with the date as covariate. ``coverage`` is for the mean that the poll's own people would have
+given. Each completed set is one draw of that number, so its interval has no variance within them.
 ``population_coverage`` is for the mean of endlessly many such people, and the interval of `means`.
 """
 

@@ -582,6 +582,8 @@ class Imputations(Displayed):
             heading += " Items that a survey did not ask stay blank."
         if apart := int(np.triu(self.asked_together() == 0).sum()):
             heading += f" Pairs of items that nobody answered together: {apart:,}."
+        for name, shift in self._fit.shifts.items():
+            heading += f"\nWithin its bounds, {name!r} was shifted by {shift:,.5g} on average."
         if self.unmatched_codes:
             heading += f"\nCodes that matched nothing: {'; '.join(self.unmatched_codes)}."
         counts = self.pattern().groupby("item", sort=False).sum()
