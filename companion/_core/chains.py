@@ -1,7 +1,6 @@
 """Run Markov chains until they have converged, or say that they have not."""
 
 import copy
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -167,8 +166,9 @@ def _worst_rhat_and_ess(series: Floats) -> tuple[float, float]:
     series = np.ldexp(np.rint(mantissa * 2.0**40), exponent - 40)
     half = series.shape[2] // 2
     split = np.concatenate([series[..., :half], series[..., -half:]], axis=1)
-    bulk, median = _normal_scores(split)
-    scores = np.concatenate([bulk, _normal_scores(np.abs(split - median))[0]])
+    bulk = _normal_scores(split)
+    tails = _normal_scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True)))
+    scores = np.concatenate([bulk, tails])
     with np.errstate(divide="ignore", invalid="ignore"):  # stuck chains have no variance
         # R-hat rises with the share of the variance that lies between the chains.
         between = scores.mean(axis=2).var(axis=1) / scores.var(axis=(1, 2))
@@ -177,26 +177,12 @@ def _worst_rhat_and_ess(series: Floats) -> tuple[float, float]:
     return float(np.nan_to_num(rhat, nan=np.inf, posinf=np.inf)), float(np.nan_to_num(ess).min())
 
 
-def _normal_scores(series: Floats) -> tuple[Floats, Floats]:
-    """Give the normal quantile of each draw's rank, which ties share, and each series' median.
+def _normal_scores(series: Floats) -> Floats:
+    """Replace each draw by the normal quantile of its rank in all chains (Vehtari et al. 2021)."""
+    from scipy.stats import rankdata  # which ArviZ has loaded
 
-    SciPy's ``rankdata`` would take four times as long, because it sorts stably.
-    """
-    flat = series.reshape(len(series), -1)
-    size = flat.shape[1]
-    order = flat.argsort(axis=1) + size * np.arange(len(flat))[:, None]
-    ordered = flat.take(order)
-    starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
-    ties = np.diff(starts, append=flat.size)
-    quantiles = _quantiles_of_half_ranks(size).take(2 * (starts % size) + ties - 1)
-    scores = np.empty(series.shape)
-    scores.put(order, np.repeat(quantiles, ties))
-    return scores, ordered[:, size // 2 - 1 : size // 2 + 1].mean(axis=1)[:, None, None]
-
-
-@functools.lru_cache(maxsize=1)
-def _quantiles_of_half_ranks(size: int) -> Floats:
-    return special.ndtri((np.arange(1, size + 0.5, 0.5) - 3 / 8) / (size + 1 / 4))
+    ranks = rankdata(series.reshape(len(series), -1), axis=1)
+    return special.ndtri((ranks - 3 / 8) / (ranks.shape[1] + 1 / 4)).reshape(series.shape)
 
 
 def _keep(kept: Draws, draws: Draws, end: int, steps: int) -> Draws:

@@ -1,7 +1,7 @@
 """Fit a selection model, in which the chance of answering depends on the answers (chapter 8)."""
 
 from collections.abc import Iterable, Mapping
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -211,20 +211,22 @@ def _climb(design: Floats, sums: sparse.csr_array, weights: Floats, start: Float
     """Maximise the Poisson log likelihood of the sums by Newton's method in a trust region."""
     transposed = sums.T.tocsr()
 
-    @lru_cache(maxsize=1)
-    def loss(key: bytes) -> tuple[float, Floats, Floats]:
-        means = np.exp((design @ np.frombuffer(key)).clip(-150, 150))
+    def fit(beta: Floats) -> tuple[Floats, Floats, Floats]:
+        """Give the hidden means, their sums, and each mean less its expected count (the E-step)."""
+        means = np.exp((design @ beta).clip(-150, 150))
         fitted = sums @ means
-        excess = means * (1 - transposed @ (weights / fitted))
-        slopes = sums @ (means[:, None] * design) / fitted[:, None]
-        curvature = (design.T * excess) @ design + (slopes.T * weights) @ slopes
-        return means.sum() - weights @ np.log(fitted), excess @ design, curvature
+        return means, fitted, means * (1 - transposed @ (weights / fitted))
 
+    def loss(beta: Floats) -> tuple[float, Floats]:
+        means, fitted, excess = fit(beta)
+        return means.sum() - weights @ np.log(fitted), excess @ design
+
+    def information(beta: Floats) -> Floats:
+        means, fitted, excess = fit(beta)
+        slopes = sums @ (means[:, None] * design) / fitted[:, None]
+        return (design.T * excess) @ design + (slopes.T * weights) @ slopes
+
+    options = {"gtol": ROUNDING, "max_trust_radius": 8, "maxiter": 1000}
     return optimize.minimize(
-        lambda beta: loss(beta.tobytes())[:2],
-        start,
-        jac=True,
-        hess=lambda beta: loss(beta.tobytes())[2],
-        method="trust-exact",
-        options={"gtol": ROUNDING, "max_trust_radius": 8, "maxiter": 1000},
+        loss, start, jac=True, hess=information, method="trust-exact", options=options
     ).x

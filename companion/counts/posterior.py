@@ -38,7 +38,7 @@ class TablePosterior:
         # Later draws start from one seed, so that asking again gives the same answer.
         self._seed = int(rng.spawn(1)[0].integers(2**63))
         self._chains, self.convergence = kernels.draw_posterior(
-            self._informative, self.prior, draws, self._monitor, rng
+            self._informative, self.prior, draws, self.margins, rng
         )
         self.draws = thinned(self._chains, draws)
 
@@ -113,13 +113,6 @@ class TablePosterior:
         return kernels.standard_error(
             self._informative, self._mode_prior, mode, event.gradient(mode)
         )
-
-    def _monitor(self, theta: Floats) -> dict[str, Floats]:
-        # The two shares of a binary question mirror each other.
-        return {
-            name: shares[..., 0] if shares.shape[-1] == 2 else shares
-            for name, shares in self.margins(theta).items()
-        }
 
     def _limits_if_rare(
         self, event: Event, cells: Booleans, people: float, level: float

@@ -58,12 +58,10 @@ class Sensitivity(Displayed):
         checks.one_of(shift, _VALUES, "shift")
         if not isinstance(towards, Mapping) or not towards:
             raise ValueError("towards must map each question that is to be shifted to a level.")
-        self._towards = {
-            table.position(name, "towards"): level_codes(name, table.levels[name], [x], "towards")[
-                0
-            ]
-            for name, x in towards.items()
-        }
+        self._towards = {}
+        for name, wanted in towards.items():
+            question = table.position(name, "towards")
+            (self._towards[question],) = level_codes(name, table.levels[name], [wanted], "towards")
         self.target = ", ".join(f"{name}={x}" for name, x in towards.items())
         self.label, self.shift, self.level = event.label, shift, checks.level(level)
         index = pd.Index(_read_values(shift, values), name=shift)
@@ -148,15 +146,8 @@ class Sensitivity(Displayed):
         table = self.table.sort_index()
         ax.plot(table.index, table["estimate"], color=colors.IMPUTED, label="Estimate")
         band = f"{100 * self.level:g}% interval"
-        ax.fill_between(
-            table.index,
-            table["low"],
-            table["high"],
-            color=colors.IMPUTED,
-            alpha=0.2,
-            lw=0,
-            label=band,
-        )
+        limits = table["low"], table["high"]
+        ax.fill_between(table.index, *limits, color=colors.IMPUTED, alpha=0.2, lw=0, label=band)
         if self.shift == "odds":
             ax.set_xscale("log", base=2)
             ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}" if x >= 1 else f"1/{1 / x:g}")
@@ -214,9 +205,8 @@ class Sensitivity(Displayed):
             answers = reports.answers.copy()
             answers[reports.unanswered[:, question], question] = level
             possible = replace(reports, answers=answers).allow(self._prior > 0)
-            reports = replace(
-                reports, answers=np.where(possible[:, None], answers, reports.answers)
-            )
+            answers[~possible] = reports.answers[~possible]
+            reports = replace(reports, answers=answers)
         return reports
 
 

@@ -90,16 +90,14 @@ class CountTable:
 
 def level_codes(question: str, levels: list[Any], wanted: Any, role: str) -> list[int]:
     """Find the positions of one or several levels."""
-    wanted = checks.as_list(wanted)
-    codes = [checks.find(level, levels) for level in wanted]
-    unknown = [level for level, code in zip(wanted, codes, strict=True) if code is None]
-    if unknown or not wanted:
+    wanted = checks.as_list(wanted) or [None]
+    if unknown := [level for level in wanted if checks.find(level, levels) is None]:
         raise ValueError(
-            f"{role}: question {question!r} has no level {checks.listed(unknown or [None])}. "
+            f"{role}: question {question!r} has no level {checks.listed(unknown)}. "
             f"Its levels are {checks.listed(levels, most=20)}. If a possible answer is absent from "
             "the data, make the column a pandas Categorical that lists it."
         )
-    return sorted({code for code in codes if code is not None})
+    return sorted({checks.position(level, levels, role) for level in wanted})
 
 
 def _describe(answers: Mapping[str, Any]) -> str:

@@ -48,11 +48,8 @@ def write_excel(sheet: Sheet, cross_footer: list[str], path: str | Path) -> None
     workbook = Workbook()
     workbook.remove(workbook.active)
     if sheet.across:
-        _fill(
-            workbook.create_sheet("Table"),
-            replace(sheet, footer=cross_footer),
-            *_cross_table(sheet),
-        )
+        brief = replace(sheet, footer=cross_footer)
+        _fill(workbook.create_sheet("Table"), brief, *_cross_table(sheet))
     _fill(workbook.create_sheet("Cells"), replace(sheet, across=[]), *_listing(sheet))
     with _replacing(path) as draft:
         workbook.save(draft)

@@ -58,8 +58,10 @@ def steps(kinds: pd.Series, shown_in: list[Unit], round_to: Any) -> Floats:
     """Give the multiple that each cell is rounded to, or NaN."""
     totals = kinds.isin(TOTALS).to_numpy()
     asked = _by_cell(round_to, kinds.index, "round_to", totals | ~totals.any())
-    for step, unit in dict.fromkeys(zip(map(_step, asked), shown_in, strict=True)):
-        if unit and step >= 1:
+    for step, unit in zip(asked, shown_in, strict=True):
+        if step is not None and not (checks.is_number(step) and step > 0):
+            raise ValueError(f"round_to must be a positive number, such as 100, not {step!r}.")
+        if unit and step and step >= 1:
             raise ValueError(
                 f"round_to={step:g} would erase a share, which lies between 0 and 1. For whole "
                 "percentages, give round_to=0.01."
@@ -107,16 +109,15 @@ def styles(
     typical = needed.groupby(measures).transform("median").fillna(2).clip(lower=0)
     supported = np.where((kinds == "count") & (scale == 1), 0, np.ceil(typical))
     asked = _by_cell(decimals, errors.index, "decimals", np.ones(len(errors), bool))
-    chosen = [
-        checks.whole_number(given, "decimals", minimum=0)
-        if given is not None
-        else int(default)
-        if np.isnan(multiple)
-        else len(f"{multiple:.12f}".rstrip("0").partition(".")[2])
-        for given, multiple, default in zip(asked, step * scale, supported, strict=True)
-    ]
+    chosen = list(map(_decimals, asked, step * scale, supported))
     columns = {"style": list(map(Style, shown_in, chosen)), "measure": measures, "kind": kinds}
     return pd.DataFrame(columns, errors.index)
+
+
+def _decimals(asked: Any, step: float, supported: float) -> int:
+    if asked is not None:
+        return checks.whole_number(asked, "decimals", minimum=0)
+    return int(supported) if np.isnan(step) else len(f"{step:.12f}".rstrip("0").partition(".")[2])
 
 
 def _variables(needed: pd.Series) -> Any:
@@ -127,12 +128,6 @@ def _variables(needed: pd.Series) -> Any:
         if typical.max() - typical.min() >= 2:
             return codes - codes.min()
     return 0
-
-
-def _step(value: Any) -> float:
-    if value is not None and not (checks.is_number(value) and value > 0):
-        raise ValueError(f"round_to must be a positive number, such as 100, not {value!r}.")
-    return 0 if value is None else value
 
 
 def _by_cell(option: Any, index: pd.Index, name: str, usual: Booleans) -> list[Any]:

@@ -114,9 +114,7 @@ class Sheet:
     @property
     def listed(self) -> list[str]:
         """The columns to show. A regression has no CV."""
-        unused = [
-            x for x in ("cv", "effective_n") if x in self.cells and self.cells[x].isna().all()
-        ]
+        unused = {"cv", "effective_n"} - set(self.cells.dropna(axis=1, how="all"))
         return [name for name in HEADINGS if name in self.cells and name not in unused]
 
     def styles(self, name: str) -> list[Any]:
@@ -142,10 +140,8 @@ class Sheet:
         """Give the people behind each column of a banner, if all its rows have the same."""
         if self.across != BANNER or "n" not in self.cells:
             return None
-        sizes = pd.DataFrame(cross.of(self.cells["n"]))
-        return (
-            [x.dropna().iloc[0] for _, x in sizes.items()] if (sizes.nunique() == 1).all() else None
-        )
+        sizes = pd.DataFrame(cross.of(self.cells["n"].astype(float)), dtype=float)
+        return sizes.max().astype(int).tolist() if (sizes.nunique() == 1).all() else None
 
     def _shown(self, line_break: str) -> pd.DataFrame:
         """Format the cells. In a cross-table each holds its estimate, flags and interval."""

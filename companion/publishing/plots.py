@@ -17,8 +17,7 @@ from companion.publishing.layout import BANNER, Sheet
 
 _MOST_CELLS = 150
 _MOST_PANELS = 4
-_MARKERS = "osD^v"
-_SERIES_COLORS = (*colors.OTHERS, colors.TRUTH)
+_SERIES = list(zip([*colors.OTHERS, colors.TRUTH], "osD^v", strict=True))  # colours and markers
 
 
 def intervals(sheet: Sheet, ax: Axes | None) -> Axes:
@@ -56,7 +55,7 @@ def _panel(sheet: Sheet, ax: Axes) -> None:
     common = [k for k, level in enumerate(levels) if level.nunique() == 1][: len(levels) - 1]
     cells = cells.droplevel(common)
     comparable = len(across) == 1 and across[0] in cells.index.names and cells.index.nlevels > 1
-    side_by_side = comparable and len(cells.index.unique(across[0])) <= len(_MARKERS)
+    side_by_side = comparable and len(cells.index.unique(across[0])) <= len(_SERIES)
     places, rows = (cells.index.droplevel(across) if side_by_side else cells.index).factorize()
     if side_by_side:
         _draw_side_by_side(ax, cells, places, across[0])
@@ -84,10 +83,8 @@ def _draw_side_by_side(ax: Axes, cells: pd.DataFrame, places: Floats, across: st
     for place in np.unique(places)[::2]:
         ax.axhspan(place - 0.5, place + 0.5, color=colors.MUTED, alpha=0.08, linewidth=0)
     keys = []
-    for k, (offset, color, marker) in enumerate(
-        zip(offsets, _SERIES_COLORS, _MARKERS, strict=False)
-    ):
-        _draw(ax, cells[which == k], places[which == k] + offset, color, marker)
+    for k, (color, marker) in enumerate(_SERIES[: len(labels)]):
+        _draw(ax, cells[which == k], places[which == k] + offsets[k], color, marker)
         keys.append(Line2D([], [], color=color, marker=marker, markersize=5))
     legend = ax.legend(
         keys, map(str, labels), title=across, loc="upper left", bbox_to_anchor=(1, 1)

@@ -328,9 +328,9 @@ class PublishedTable:
         >>> published = cp.publish(design.mean("HI_CHOL", by="agecat"), title="High cholesterol")
         >>> ax = published.plot()
         """
-        from companion.publishing import plots as publishing_plots
+        from companion.publishing import plots
 
-        return publishing_plots.intervals(self._sheet, ax)
+        return plots.intervals(self._sheet, ax)
 
     @property
     def _sheet(self) -> Sheet:
