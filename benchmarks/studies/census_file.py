@@ -1,10 +1,10 @@
 """Tam's experiment on a real population: sample it, model it, calibrate, and score the tables.
 
-    python -m benchmarks.studies.census_file PERSON_FILE --sampling stratified
+    python -m benchmarks.studies.census_file PERSON_FILE
 
 PERSON_FILE is any person file of the American Community Survey's public microdata, in the Census
 Bureau's own names and codes. Its people aged 16 and over are taken as the whole population. The
-result is data/studies/census_SAMPLING.csv, with a row for each cell and analysis.
+result is data/studies/census_stratified.csv, with a row for each cell and analysis.
 """
 
 import argparse
@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-import companion as cp
 from benchmarks.studies.scoring import Experiment, report, run
 
 MODELLED = ["employed", "unemployed", "hours"]
@@ -47,12 +46,10 @@ TABLES = {
     "people": [["sex"]],
 }
 RATES = {"unemployment rate": ("unemployed", "active")}
-FIRST_AGES = [16, 25, 45, 65]
-SAMPLINGS = ["stratified", "bethel", "clustered", "households"]
 
 
 def read_population(path: Path) -> pd.DataFrame:
-    """Recode a person file, with strata of neighbouring areas and clusters of nearby records."""
+    """Recode a person file, with strata of neighbouring areas."""
     wanted = {"ST", "STATE", "PUMA", "AGEP", "SEX", "ESR", "WKHP", "OCCP", "PINCP", "DIS", "SCHL"}
     raw = pd.read_csv(path, usecols=wanted.__contains__).rename(columns={"ST": "STATE"})
     raw = raw[raw["AGEP"] >= 16].sort_values(["STATE", "PUMA"], kind="stable", ignore_index=True)
@@ -60,15 +57,10 @@ def read_population(path: Path) -> pd.DataFrame:
     hours = raw["WKHP"].where(employed, 0).fillna(0)
     area = raw.groupby("STATE")["PUMA"].rank(method="dense") - 1
     stratum = raw.groupby(["STATE", area // AREAS_IN_A_STRATUM]).ngroup()
-    # The file keeps households together, so a run of records is alike as a real cluster is.
-    place = raw.groupby(stratum).cumcount()
     states = dict(enumerate(POSTAL_CODES.split())) | {72: "PR"}
     columns = {
         "state": raw["STATE"].map(states).astype("category"),
         "stratum": stratum,
-        "block": np.isin(place % 40, [0, 5, 13, 25]).cumsum(),
-        "household": np.isin(place % 12, [0, 1, 3, 5, 8]).cumsum(),
-        "age": pd.cut(raw["AGEP"], [*FIRST_AGES, np.inf], right=False, labels=FIRST_AGES),
         "sex": raw["SEX"].map({1: "Male", 2: "Female"}).astype("category"),
         "occupation": _bands(raw["OCCP"].where(employed, 0), FIRST_OCCUPATION_CODES),
         "hours_band": _bands(hours, FEWEST_HOURS),
@@ -92,47 +84,23 @@ def _bands(values: pd.Series, starts: dict[str, int]) -> pd.Series:
     return pd.cut(values, edges, right=False, labels=["Not employed", *starts])
 
 
-def experiment(population: pd.DataFrame, sampling: str) -> Experiment:
-    """Take 5% of each stratum's people or clusters, or give every state the same precision.
-
-    A sample of blocks, of 5 to 15 records, is weighted to each state's population. A sample of
-    households, of 1 to 4 records, is weighted to each state's counts by age and by sex, with one
-    factor for each household.
-    """
+def experiment(population: pd.DataFrame) -> Experiment:
+    """Take 5% of each stratum's people."""
     covariates = population.groupby("stratum")[COVARIATES].mean()
-    options = {"draw": {"rate": 0.05}}
-    if sampling != "stratified":
-        options["analyses"] = ("fab", "direct")
-    if sampling == "bethel":
-        cv = {"employed": 0.02, "unemployed": 0.15, "hours": 0.025}
-        allocation = cp.allocate(population, MODELLED, strata="stratum", domain="state", cv=cv)
-        options["draw"] = {"size": allocation.sizes}
-    if sampling == "clustered":
-        options["draw"]["clusters"] = "block"
-        options["weighting"] = {"known": {"state": population["state"].value_counts()}}
-    if sampling == "households":
-        options["draw"]["clusters"] = "household"
-        known = {("state", x): population.groupby(["state", x]).size() for x in ("age", "sex")}
-        options["weighting"] = {"known": known, "same_within": "household"}
-    # Where the counts by sex are known, there is nothing to estimate in them.
-    tables = {y: by for y, by in TABLES.items() if (y, sampling) != ("people", "households")}
     population = population.drop(columns=COVARIATES)
-    return Experiment(population, "stratum", MODELLED, covariates, tables, rates=RATES, **options)
+    return Experiment(population, "stratum", MODELLED, covariates, TABLES, rates=RATES)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("person_file", type=Path)
-    parser.add_argument("--sampling", choices=SAMPLINGS, default="stratified")
     parser.add_argument("--replications", type=int, default=200)
     parser.add_argument("--seed", type=int, default=2024)
     parser.add_argument("--folder", type=Path, default=Path("data/studies"))
     options = parser.parse_args()
-    setting = experiment(read_population(options.person_file), options.sampling)
+    setting = experiment(read_population(options.person_file))
     cells = run(setting, options.replications, options.seed)
-    cells.to_csv(
-        options.folder / f"census_{options.sampling}.csv", index=False, float_format="%.5g"
-    )
+    cells.to_csv(options.folder / "census_stratified.csv", index=False, float_format="%.5g")
     print(report(cells).to_string())
 
 

@@ -1,7 +1,6 @@
 """Tam's experiment on any population: sample it, model it, calibrate, and score the tables."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,17 +8,18 @@ import pandas as pd
 import companion as cp
 
 DRAWS = 2000
+RATE = 0.05  # the share of each stratum that is sampled
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """A population, how it is sampled and modelled, and the tables that are wanted of it.
+    """A population, its strata, what is modelled, and the tables that are wanted of it.
 
     ``tables`` lists, for each variable, the columns that it is totalled by; with two, the margins
     give three more tables, or those of them that are not given already. ``rates`` names ratios of
-    two variables, which are made by state. ``weighting`` holds the options of a first calibration,
-    to known totals. The analysis called "direct" stops there, and "double" is the same from a
-    sample at twice the rate. The others are named for the interval that they ask for.
+    two variables, which are made by state. The analysis called "direct" has no model, and "double"
+    is the same from a sample at twice the rate. The others are named for the interval that they ask
+    for.
     """
 
     population: pd.DataFrame
@@ -27,18 +27,12 @@ class Experiment:
     modelled: list[str]
     covariates: pd.DataFrame
     tables: dict[str, list[list[str]]]
-    draw: dict[str, Any]
     rates: dict[str, tuple[str, str]] = field(default_factory=dict)
-    weighting: dict[str, Any] | None = None
     analyses: tuple[str, ...] = ("fab", "residual", "cbi", "phie", "direct")
 
-    def design(self, rng: np.random.Generator, **changes: Any) -> cp.Design:
-        """Draw a sample, and weight it to the known totals."""
-        draw = self.draw | changes
-        layout = {"strata": self.strata, "clusters": draw.get("clusters")}
-        sample = cp.draw_sample(self.population, strata=self.strata, **draw, rng=rng)
-        design = cp.Design(sample, weights="weight", population="population", **layout)
-        return design if self.weighting is None else cp.calibrate(design, **self.weighting)
+    def design(self, rng: np.random.Generator, rate: float = RATE) -> cp.Design:
+        sample = cp.draw_sample(self.population, strata=self.strata, rate=rate, rng=rng)
+        return cp.Design(sample, weights="weight", strata=self.strata, population="population")
 
     def tabulate(self, design: cp.Design, interval: str = "fab") -> pd.DataFrame:
         """Make every table, with a key for each cell."""
@@ -105,7 +99,7 @@ def replication(setting: Experiment, truth: pd.DataFrame, rng: np.random.Generat
     results = {}
     for name in setting.analyses:
         if name == "double":
-            results[name] = setting.tabulate(setting.design(rng, rate=2 * setting.draw["rate"]))
+            results[name] = setting.tabulate(setting.design(rng, 2 * RATE))
         else:
             results[name] = (
                 setting.tabulate(design) if name == "direct" else setting.tabulate(final, name)
@@ -117,7 +111,7 @@ def replication(setting: Experiment, truth: pd.DataFrame, rng: np.random.Generat
 
 def run(setting: Experiment, replications: int, seed: int) -> pd.DataFrame:
     """Run the experiment, and give a row for each cell and analysis."""
-    example = cp.draw_sample(setting.population, strata=setting.strata, **setting.draw, rng=seed)
+    example = cp.draw_sample(setting.population, strata=setting.strata, rate=RATE, rng=seed)
     weights = example.groupby(setting.strata)["weight"].first()
     print(f"{len(example):,} people; weights from {weights.min():.1f} to {weights.max():.1f}")
     truth = setting.true_cells(1 / setting.population[setting.strata].map(weights).astype(float))

@@ -16,7 +16,7 @@ from companion._core import intervals
 STATE_CV = pd.Series({"employed": 0.025, "unemployed": 0.12, "hours": 0.03})
 NATIONAL_CV = pd.Series({"employed": 0.01, "unemployed": 0.05, "hours": 0.012})
 VARIABLES = list(STATE_CV.index)
-REPLICATIONS = {1: 500, 1.3: 200, 1.6: 200}  # for each easing
+REPLICATIONS = {1: 200, 1.3: 100, 1.6: 100}  # for each easing
 
 
 def credible(draws: pd.DataFrame) -> pd.DataFrame:

@@ -41,7 +41,6 @@ def experiment(model: str) -> Experiment:
         modelled=MODELLED[model],
         covariates=traits.groupby(units["state"]).mean(),
         tables=tables | OTHER_TABLES if counts else tables,
-        draw={"rate": 0.05},
         analyses=("fab", "phie", "direct", *["residual", "cbi", "double"] * counts),
     )
 
