@@ -89,9 +89,11 @@ class Conditional:
         points = rng.random(shape)
         if self._neighbours:
             donors = self._neighbours[0].donors(self._people.rows, shape[0], rng)
-            theirs = logits.cumulative(self.drawn[0], logits.respondents)
+            lends = np.bincount(donors.ravel(), minlength=len(logits.outcome)) > 0
+            lenders = People(logits.respondents.rows[lends], self._x.survey)
+            theirs, places = logits.cumulative(self.drawn[0], lenders), lends.cumsum()[donors] - 1
             chains, answers = np.arange(shape[1])[:, None], logits.outcome[donors]
-            low, high = theirs[chains, answers, donors], theirs[chains, answers + 1, donors]
+            low, high = theirs[chains, answers, places], theirs[chains, answers + 1, places]
             points = low + points * (high - low)
         cumulative = logits.cumulative(self.drawn[0], self._people)
         if tilts:

@@ -37,13 +37,12 @@ class Neighbours:
         from sklearn.tree import DecisionTreeRegressor  # slow to import, and only this needs it
 
         self._x, self._rows = x, rows
-        self._columns = np.flatnonzero(np.isin(x.groups, chosen) & x.is_plain)
         self._tree = DecisionTreeRegressor(min_samples_leaf=_FEWEST_IN_A_LEAF, random_state=0)
         # In a large file a part of the respondents will do, in a fraction of the time.
         part = rng.permutation(len(rows))[: max(10_000, len(rows) // 5)]
         # Sums of whole numbers are exact, so every processor breaks ties between splits alike.
         whole = np.rint(1000 * targets[part] / (targets.std(axis=0).max() or 1))
-        self._tree.fit(x.terms[0][np.ix_(rows[part], self._columns)], whole)
+        self._tree.fit(x.terms[0][rows[part]] * (np.isin(x.groups, chosen) & x.is_plain), whole)
 
     def donors(self, people: Integers, count: int, rng: np.random.Generator) -> Integers:
         """Draw respondents from each person's leaf, as (count, chains, people) places in ``rows``.
@@ -53,7 +52,7 @@ class Neighbours:
         """
         donors = np.empty((count, len(self._x.terms), len(people)), dtype=int)
         for chain, terms in enumerate(self._x.terms):
-            leaves = self._tree.apply(terms.take(self._columns, axis=1))
+            leaves = self._tree.apply(terms.astype(np.float32), check_input=False)
             own, wanted = leaves[self._rows], leaves[people]
             weights = rng.exponential(size=len(own))
             totals = np.bincount(own, weights, minlength=leaves.max() + 1)

@@ -2,7 +2,8 @@
 
 The posterior of the coefficients is taken as normal about its mode, which Newton's method finds.
 It changes little from one sweep to the next. So the mode, the Hessians and the prior variances are
-shared, and renewed ever more seldom, and each chain takes one Newton step from there.
+shared, and renewed ever more seldom, and each chain takes one Newton step from there, which
+is renewed at every third sweep.
 """
 
 from abc import ABC, abstractmethod
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from companion._core.arrays import Floats, Integers
+from companion._core.arrays import Floats, Integers, expit
 from companion.imputation.chained.multilevel import Multilevel
 from companion.imputation.chained.terms import Predictors
 from companion.imputation.chained.variances import Blend, Effects
@@ -67,6 +68,7 @@ class ItemRegression(ABC):
         self._x, self.respondents = x, People(rows, x.survey)
         surveys = self.respondents.surveys
         self._people = People(np.flatnonzero(np.isin(x.survey, surveys)), x.survey)
+        self._places = {survey: place for place, survey in enumerate(surveys.tolist())}
         self._y, self._counted = np.zeros((2, len(y), len(self._people.rows)))
         places = np.searchsorted(self._people.rows, rows)
         self._y[:, places], self._counted[:, places] = np.nan_to_num(y), ~np.isnan(y)
@@ -78,6 +80,7 @@ class ItemRegression(ABC):
         self._pooled = min(1 + 100 * len(columns) // len(rows), len(x.terms))
         self._shape = shape = len(x.terms), len(y)
         self._factors = {g: Effects((*shape, x.factors[g][1])) for g in chosen if g in x.factors}
+        self._slopes = np.empty(0)
         self._effects = {g: np.zeros_like(own.mode) for g, own in self._factors.items()}
 
     @abstractmethod
@@ -90,14 +93,15 @@ class ItemRegression(ABC):
 
     def draw(self, sweep: int, blend: Blend, rng: np.random.Generator) -> Coefficients:
         """Draw new coefficients, given the predictors as they now stand."""
-        if sweep in _REFITS:
-            self._find_mode()
-        if sweep in _REFITS or sweep % 3 == 0 or self._factors:
+        if sweep in _REFITS or sweep % 3 == 0:
+            if self._factors and sweep:
+                self._draw_effects(3 if sweep in _REFITS else 1, rng)
+            if sweep in _REFITS:
+                self._find_mode()
             self._step = self._model.step(self._gradient(len(self._x.terms)))
-        slopes = self._widened(self._model.draw(self._step, blend, rng).transpose(1, 3, 0, 2))
-        if self._factors:
-            self._draw_effects(slopes, 3 if sweep in _REFITS else 1, rng)
-        return Coefficients(slopes, dict(self._effects))
+        theta = self._model.draw(self._step, blend, rng)
+        self._slopes = self._widened(theta.transpose(1, 3, 0, 2))
+        return Coefficients(self._slopes, dict(self._effects))
 
     def predict(self, drawn: Coefficients, people: People) -> Floats:
         """Give some people's linear predictors."""
@@ -129,7 +133,7 @@ class ItemRegression(ABC):
         """Yield runs of the first few chains' terms, with the outcomes' means at the mode."""
         theta = self._widened(self._model.theta.swapaxes(0, 1))
         for survey, run, terms in self._people.runs(self._x.terms[:chains]):
-            own = int(np.searchsorted(self._people.surveys, survey))
+            own = self._places[survey]
             eta = theta[own] @ terms.mT
             for group, effects in self._effects.items():
                 eta += self._of_levels(effects[:chains], group, self._people.rows[run])
@@ -163,10 +167,10 @@ class ItemRegression(ABC):
         pairs = zip(effects, self._x.factors[group][0], strict=False)
         return np.array([own.take(codes[rows], axis=1) for own, codes in pairs])
 
-    def _draw_effects(self, slopes: Floats, turns: int, rng: np.random.Generator) -> None:
+    def _draw_effects(self, turns: int, rng: np.random.Generator) -> None:
         """Draw each factor's effects, given the slopes and the other factors."""
         rows = self._people.rows
-        eta = self.predict(Coefficients(slopes, self._effects), self._people)
+        eta = self.predict(Coefficients(self._slopes, self._effects), self._people)
         for group, factor in self._factors.items():
             codes, levels = self._x.factors[group]
             eta -= self._of_levels(self._effects[group], group, rows)
@@ -198,7 +202,7 @@ class Logits(ItemRegression):
         super().__init__(x, chosen, rows, y, intercepts=np.log(share / (1 - share)))
 
     def _mean(self, eta: Floats) -> Floats:
-        return 0.5 + 0.5 * np.tanh(0.5 * eta)  # SciPy's expit takes several times as long
+        return expit(eta)
 
     def _derivatives(self, mean: Floats) -> tuple[Floats, Floats]:
         variance = mean * (1 - mean)
@@ -210,7 +214,7 @@ class Logits(ItemRegression):
         # The posterior is skewed away from even odds. Normal draws about its mode would inflate a
         # rare answer by the factor exp(v / 2), where v is the variance of the linear predictor.
         variance = self._model.effective_terms / self._information
-        lower = self._mean(eta + variance[:, None] * (self._mean(eta) - 0.5))
+        lower = expit(eta + variance[:, None] * (expit(eta) - 0.5))
         edges = np.empty((len(eta), len(self._splits) + 2, len(people.rows)))
         edges[:, 0], edges[:, -1] = 0, 1
         for k, (low, cut, high) in enumerate(self._splits):

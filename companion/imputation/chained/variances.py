@@ -11,11 +11,11 @@ import numpy as np
 from scipy import special
 
 from companion._core.arrays import Floats, Integers, batches
-from companion._core.quadrature import tilted_moments
 
 LONGEST_STEP = 1.5  # in log odds, over which a quadratic stands in for the log likelihood
 _TYPICAL_LEVEL_SD = 0.2
 _PRIOR_SURVEYS = 2
+_NODES, _NODE_WEIGHTS = special.roots_hermitenorm(12)
 # The grid is finest at the last estimate, and reaches a factor of 37 either way.
 _OFFSETS = 0.6 * np.sinh(np.linspace(-2.5, 2.5, 21))
 
@@ -98,10 +98,13 @@ class Effects:
         self._log_sd = learn(precision, score, np.ones((1, 1)), self._log_sd, typical).draw(rng)
 
     def moments(self) -> tuple[Floats, Floats]:
-        """Give the means and variances, by quadrature."""
+        """Give the means and variances, by Gauss-Hermite quadrature about the modes."""
         sd = self._precision**-0.5
-        shift, narrowing = tilted_moments(lambda z: self._misfit(np.multiply.outer(z, sd)), 12)
-        return self.mode + sd * shift, narrowing / self._precision
+        misfit = np.moveaxis(self._misfit(np.multiply.outer(_NODES, sd)), 0, -1)
+        weights = special.softmax(np.log(_NODE_WEIGHTS) + misfit, axis=-1)
+        shift = weights @ _NODES
+        # The nodes cannot measure a density that is much narrower than the gaps between them.
+        return self.mode + sd * shift, sd**2 * np.maximum(weights @ _NODES**2 - shift**2, 0.1)
 
     def draw(self, rng: np.random.Generator) -> Floats:
         """Choose among eight normal draws, by importance resampling."""
