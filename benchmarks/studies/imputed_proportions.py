@@ -3,8 +3,7 @@
 Each replication simulates surveys with a yes-or-no item, a rating, and a three-way choice whose
 rarest level holds about 5%. The choice follows a multinomial logit, which is not the model that
 `impute` fits. People high on an observed trait skip more items, and each item goes unasked in a
-quarter of the surveys. The truth is the population's share where the item was asked, and the share
-that the survey's own people would have given where it was not.
+quarter of the surveys. The truth is the share in the survey's population.
 """
 
 from pathlib import Path
@@ -47,17 +46,13 @@ def shares(frame: pd.DataFrame) -> pd.Series:
 
 def experiment(rng: np.random.Generator) -> pd.DataFrame:
     effects = rng.normal(0, 0.25, (4, SURVEYS))
-    complete = people(effects, PEOPLE, rng)
-    data = complete.copy()
+    data = people(effects, PEOPLE, rng)
     for item in ITEMS:
         skipped = rng.random(len(data)) < special.expit(data["trait"] - 1.7)
         unasked = data["survey"].isin(rng.choice(SURVEYS, SURVEYS // 4, replace=False))
         data[item] = data[item].mask(skipped | unasked)
     table = cp.impute(data, survey="survey", rng=rng).proportions()
-    population, own = (
-        shares(frame).reindex(table.index) for frame in (people(effects, POPULATION, rng), complete)
-    )
-    table["truth"] = population.where(table["asked"], own)
+    table["truth"] = shares(people(effects, POPULATION, rng)).reindex(table.index)
     return table.drop("no", level="level").set_index("asked", append=True)
 
 

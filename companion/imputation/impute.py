@@ -75,8 +75,9 @@ def impute(
     predictors
         Complete columns that describe a person, such as sex, stratum and cluster. Numbers that may
         be codes enter both as a line and as levels. Over 20 levels have the same effects in every
-        survey, and the longest such list is taken as the clusters: slopes within and between them
-        stay apart. An item whose answers agree within every level gets one value in each.
+        survey. The longest such list by which the items differ is taken as the clusters, and slopes
+        within and between them stay apart.
+        An item whose answers agree within every level gets one value in each.
     weights
         A column of survey weights. The log of each weight over its survey's mean is a predictor,
         and the result's means are weighted.

@@ -362,6 +362,106 @@ def test_a_shift_multiplies_a_level_s_probability(rng):
     np.testing.assert_allclose(shares, tilted / tilted.sum(), atol=0.015)
 
 
+def test_an_interaction_that_nobody_declared_is_kept(rng):
+    frame = pd.DataFrame(rng.integers(0, 2, (8000, 2)), columns=["female", "married"])
+    truth = np.array([[0.5, 0.9], [0.8, 0.5]])
+    chance = truth[frame["female"], frame["married"]]
+    frame["works"] = blanked((rng.random(8000) < chance) * 1.0, 0.4, rng)
+    frame["pay"] = blanked(rng.normal(5 * chance), 0.4, rng)
+    design = cp.ImputedDesign(cp.impute(frame, m=8, rng=rng))
+    assert_near(design.mean("works", by=["female", "married"]), truth.ravel())
+    assert_near(design.mean("pay", by=["female", "married"]), 5 * truth.ravel())
+
+
+def test_a_threshold_is_kept(rng):
+    income = rng.lognormal(10, 0.7, 8000)
+    benefit = rng.random(8000) < np.where(income < 17_000, 0.7, 0.1)
+    frame = pd.DataFrame({"income": income, "benefit": blanked(benefit * 1.0, 0.4, rng)})
+    design = cp.ImputedDesign(cp.impute(frame, m=8, rng=rng)).assign(under="income < 17000")
+    assert_near(design.mean("benefit", by="under", where="14000 < income < 20000"), [0.1, 0.7])
+
+
+def test_an_amount_imputed_in_dollars_can_be_analysed_in_logs(rng):
+    x = rng.normal(size=6000)
+    pay = np.exp(10 + x + 0.6 * rng.normal(size=6000))
+    y = 0.5 * np.log(pay) + 0.3 * rng.normal(size=6000)
+    frame = pd.DataFrame({"x": x, "y": y, "pay": blanked(pay, special.expit(x - 0.7), rng)})
+    table = cp.ImputedDesign(cp.impute(frame, rng=rng)).regress("y ~ np.log(pay) + x")
+    assert_near(table.iloc[1:], [0.5, 0])
+
+
+def test_a_derived_column_does_not_hold_its_source_in_place(rng):
+    age = np.r_[rng.uniform(0, 2.5, 200), rng.uniform(2.5, 21, 550)]
+    height = np.interp(age, [0, 0.5, 2, 4, 16, 21], [52, 68, 88, 105, 178, 183])
+    height *= rng.lognormal(0, 0.04, 750)
+    bmi = np.interp(age, [0, 0.5, 6, 21], [14, 17, 15.5, 22]) * rng.lognormal(0, 0.06 + age / 300)
+    frame = pd.DataFrame({"age": age, "height": height, "weight": bmi * height**2, "bmi": bmi})
+    blank = (age > 1.4) & (age < 2) & (rng.random(750) < 0.4)
+    frame.loc[blank, ["height", "bmi"]] = np.nan
+    filled = cp.impute(frame, rng=rng).values("height")
+    assert filled.mean(axis=None) == pytest.approx(height[blank].mean(), abs=4)
+
+
+@pytest.mark.parametrize("form", ["category", int])
+def test_slopes_within_and_between_clusters_stay_apart(form, rng):
+    school = np.repeat(range(400), 8)
+    x = pd.Series(rng.normal(0.7 * rng.normal(size=400)[school]))
+    between = x.groupby(school).transform("mean")
+    y = rng.normal(0.3 * x + 1.5 * between + 0.2 * rng.normal(size=400)[school])
+    frame = pd.DataFrame({"school": school, "x": x, "y": blanked(y, 0.5, rng)})
+    imputed = cp.impute(frame.astype({"school": form}), predictors="school", rng=rng)
+    design = cp.ImputedDesign(imputed, clusters="school")
+    design = design.assign(between=lambda f: f["x"].groupby(school).transform("mean"))
+    assert_near(design.regress("y ~ x + between").iloc[1:], [0.3, 1.5])
+
+
+def test_an_item_of_the_cluster_has_one_value_in_each(rng):
+    school, size = np.repeat(range(100), 20), rng.normal(size=100)
+    frame = pd.DataFrame({"school": pd.Categorical(school), "y": rng.normal(0.5 * size[school])})
+    frame["size"] = blanked(size[school], 0.2, rng).mask(school < 30)
+    imputed = cp.impute(frame, predictors="school", rng=rng)
+    for completed in imputed:
+        assert (completed.groupby(school)["size"].nunique() == 1).all()
+        np.testing.assert_array_equal(completed["size"][school >= 30], size[school[600:]])
+    assert_near(cp.ImputedDesign(imputed, clusters="school").regress("y ~ size"), [0, 0.5])
+
+
+def test_a_scale_keeps_its_correlations_in_a_small_sample(rng):
+    def loss():
+        scores = 0.84 * rng.normal(size=(80, 1)) + 0.85 * rng.normal(size=(80, 12))
+        full = pd.DataFrame((3 + scores).round().clip(1, 5))
+        filled = cp.impute(full.mask(rng.random(full.shape) < 0.25), m=4, rng=rng)
+        return np.mean([full.corr() - completed.corr() for completed in filled])
+
+    assert np.mean([loss() for _ in range(4)]) == pytest.approx(0, abs=0.06)
+
+
+@pytest.mark.parametrize("answers", [14, 16])
+def test_a_few_measurements_are_amounts_and_not_codes(answers, rng):
+    def correlation():
+        x = rng.normal(size=answers + 6)
+        frame = pd.DataFrame({"x": x, "y": np.r_[[np.nan] * 6, rng.normal(x[6:], 0.4)]})
+        return np.mean([done.corr().iloc[0, 1] for done in cp.impute(frame, m=4, rng=rng)])
+
+    assert np.mean([correlation() for _ in range(10)]) == pytest.approx(1.16**-0.5, abs=0.06)
+
+
+def test_the_gap_in_a_survey_that_did_not_ask_varies_as_the_others_gaps_do(rng):
+    poll, age = np.repeat(range(21), 1000), rng.uniform(18, 90, 21_000)
+    y = rng.normal(rng.normal(0, 0.01, 21)[poll] * (age - 54))
+    frame = pd.DataFrame({"poll": poll, "age": age, "y": pd.Series(y).mask(poll == 0)})
+    gaps = frame.groupby([age > 54, "poll"])["y"].mean().unstack().diff().iloc[1]
+    filled = cp.impute(frame, survey="poll", m=100, rng=rng).values("y")
+    drawn = filled.groupby(age[:1000] > 54).mean().diff().iloc[1]
+    assert drawn.std() == pytest.approx(gaps.std() * (21 / 20) ** 0.5, rel=4 / 200**0.5)
+
+
+def test_a_complete_column_that_never_varies_is_carried_along():
+    frame = with_blanks(polls(1))[["a", "b"]]
+    plain, wider = (cp.impute(x, m=2, rng=1) for x in (frame, frame.assign(year=2024, site="X")))
+    pd.testing.assert_frame_equal(wider[1], plain[1].assign(year=2024, site="X"))
+
+
 def test_a_failure_to_converge_names_the_items_and_levels(monkeypatch):
     monkeypatch.setattr(sampler, "_RHAT", 0.9)
     monkeypatch.setattr(sampler, "_MOST_SWEEPS", 0)

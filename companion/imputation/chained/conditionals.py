@@ -9,7 +9,7 @@ from scipy.sparse import csgraph
 from companion._core.arrays import Booleans, Floats, Integers, indicators
 from companion.imputation.chained.neighbours import Neighbours, Scale
 from companion.imputation.chained.regressions import Coefficients, Line, Logits, People
-from companion.imputation.chained.terms import Coding, Predictors
+from companion.imputation.chained.terms import Coding, Predictors, roughness
 from companion.imputation.chained.variances import Blend
 from companion.imputation.items import NOT_ANSWERED, Item, are_whole_codes, count_together
 
@@ -140,17 +140,9 @@ def discriminant_order(categories: Integers, terms: Floats, survey: Integers) ->
 
 
 def _act_as_codes(answers: Floats, terms: Floats) -> bool:
-    """Say whether whole numbers only name things, so that near ones are not alike.
-
-    Set a term's mean at each value against the average of the two beside it. Along a quantity the
-    median gap is 0.7 standard errors or less, and along codes it is over 1.5 for some term.
-    """
-    if not are_whole_codes(answers):
-        return False
-    _, codes, counts = np.unique(answers, return_inverse=True, return_counts=True)
-    means = indicators(codes, len(counts)).T @ terms / counts[:, None]
-    gaps = np.diff(means, 2, axis=0) / np.sqrt(np.convolve(1 / counts, [1, 4, 1], "valid"))[:, None]
-    return bool((np.median(abs(gaps), axis=0) > 1.5 * terms.std(axis=0) + 1e-9).any())
+    """Say whether whole numbers only name things, so that near ones are not alike."""
+    codes = np.unique(answers, return_inverse=True)[1]
+    return are_whole_codes(answers) and roughness(codes, terms) > 1.5
 
 
 def plan(

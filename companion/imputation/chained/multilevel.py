@@ -11,9 +11,8 @@ the last. The chains share the mode and the Hessians, and each has its own gradi
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from companion._core.arrays import Floats, Integers
+from companion._core.arrays import Floats, Integers, inverse_root
 from companion.imputation.chained.terms import Kind
 from companion.imputation.chained.variances import LONGEST_STEP, Blend, cavity, learn
 
@@ -79,7 +78,7 @@ class Multilevel:
         self._b_precision = np.exp(-2 * self._log_sd) @ self._members.T
         # Collinear terms would leave a Hessian singular to rounding.
         diagonal = 1e-10 * _diagonal(hessians) + precision
-        self._root = _inverse_root(hessians + diagonal[..., None] * np.eye(terms))
+        self._root = inverse_root(hessians + diagonal[..., None] * np.eye(terms))
         given_b = self._root.mT @ self._root
         # How far each survey's data, and not B, fix its coefficients.
         own = np.eye(terms) - given_b * precision[..., None, :]
@@ -88,7 +87,7 @@ class Multilevel:
         blocks = blocks.reshape(count, width, width, terms, terms) * precision[:, None, :, :, None]
         information = blocks.swapaxes(2, 3).reshape(count, width * terms, -1)
         _diagonal(information)[:] += self._b_precision.reshape(count, -1)
-        self._b_root = _inverse_root(information)
+        self._b_root = inverse_root(information)
         covariance = self._b_root.mT @ self._b_root
         blocks = covariance.reshape(count, width, terms, width, terms).swapaxes(2, 3)
         fitted = (self._pairs @ blocks.reshape(count, width * width, -1)).reshape(own.shape)
@@ -143,9 +142,9 @@ class Multilevel:
         if len(self._asked) == len(self._covariates):
             return theta
         everywhere = _combine(self._covariates, b)
-        departures = self.theta - self._x @ self._b
-        new = blend.of(departures, self._asked, self._between, self._members, rng)
-        everywhere[:, blend.surveys] += new
+        departures = theta - everywhere[:, self._asked]
+        sd = np.exp(self._between.draw(rng, theta.shape[-1:])) @ self._members.T
+        everywhere[:, blend.surveys] += blend.of(departures, self._asked, sd, rng)
         everywhere[:, self._asked] = theta
         return everywhere
 
@@ -156,11 +155,3 @@ def _combine(covariates: Floats, b: Floats) -> Floats:
 
 def _diagonal(matrices: Floats) -> Floats:
     return np.einsum("...ii->...i", matrices)
-
-
-def _inverse_root(matrices: Floats) -> Floats:
-    """Give triangular R with ``R' R`` the inverse of each matrix."""
-    roots = np.linalg.cholesky(matrices)
-    for root in roots.reshape(-1, *roots.shape[-2:]):
-        root[:] = lapack.dtrtri(root.T, overwrite_c=True)[0].T
-    return roots

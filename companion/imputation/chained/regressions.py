@@ -95,7 +95,7 @@ class ItemRegression(ABC):
         """Draw new coefficients, given the predictors as they now stand."""
         if sweep in _REFITS or sweep % 3 == 0:
             if self._factors and sweep:
-                self._draw_effects(3 if sweep in _REFITS else 1, rng)
+                self._draw_effects(3 if sweep <= 3 else 1, rng)
             if sweep in _REFITS:
                 self._find_mode()
             self._step = self._model.step(self._gradient(len(self._x.terms)))

@@ -53,6 +53,19 @@ def normal_scores(amounts: Floats) -> Floats:
     return special.ndtri((counts.cumsum() - counts / 2) / len(amounts))[places]
 
 
+def roughness(codes: Integers, terms: Floats) -> float:
+    """Measure how unlike each other the people with adjacent codes are.
+
+    Set a term's mean at each code against the average of the two beside it, and take the median
+    gap, in standard errors, for the roughest term. Along a quantity, or codes that mean nothing,
+    it is about 0.7, give or take one over the root of the number of codes.
+    """
+    counts = np.bincount(codes)
+    means = indicators(codes, len(counts)).T @ terms / counts[:, None]
+    gaps = np.diff(means, 2, axis=0) / np.sqrt(np.convolve(1 / counts, [1, 4, 1], "valid"))[:, None]
+    return float((np.median(abs(gaps), axis=0) / (terms.std(axis=0) + 1e-9)).max(initial=0))
+
+
 class Coding:
     """A variable's categories are its ``levels``, in order, and then any other amount.
 
@@ -145,8 +158,8 @@ class ChainTerms:
     Terms are centred, so a survey's intercept is its level for a typical person. A blank stands at
     the centre until it is first written. ``labels`` holds the codes of each categorical predictor.
 
-    The predictor with the longest list of levels is taken as the clusters. Every term is joined by
-    its mean in the cluster (Mundlak 1978), so slopes within and between clusters stay apart.
+    If a predictor's levels act as clusters, every term is joined by its mean in the cluster
+    (Mundlak 1978), so slopes within and between clusters stay apart.
     """
 
     def __init__(self, study: Study, chains: int) -> None:
@@ -173,9 +186,8 @@ class ChainTerms:
         self.others = [0, *sorted({*blocks, *factors} - {*self.groups.values()})]
 
         self._members = None
-        if long := [factors[group] for group in self.labels if group in factors]:
-            codes, count = max(long, key=lambda factor: factor[1])
-            self._members = indicators(codes[0], count)
+        if (clusters := self._clusters(blocks)) is not None:
+            self._members = indicators(clusters, clusters.max() + 1)
             for group, (terms, kinds) in blocks.items():
                 means = self._cluster_means(terms)
                 blocks[group] = np.hstack([terms, means]), kinds + [Kind.MEAN] * len(kinds)
@@ -204,9 +216,19 @@ class ChainTerms:
             for terms in self.x.terms[..., start : start + 2 * width]:
                 terms[:, width:] = self._cluster_means(terms[:, :width])
 
+    def _clusters(self, blocks: dict[int, tuple[Floats, list[Kind]]]) -> Integers | None:
+        """Find the longest list of levels whose items differ by more than chance or a trend."""
+        for labels in sorted(self.labels.values(), key=np.max, reverse=True):
+            found, codes = np.unique(labels, return_inverse=True)
+            if len(found) > _MOST_INDICATORS:
+                items = np.hstack([blocks[group][0] for group in self.groups.values()])
+                if roughness(codes, items) > 0.7 + 3 / len(found) ** 0.5:
+                    return codes
+        return None
+
     def _cluster_means(self, terms: Floats) -> Floats:
         assert self._members is not None
-        sizes = np.maximum(self._members.sum(axis=0), 1)[:, None]
+        sizes = self._members.sum(axis=0)[:, None]
         return self._members @ (self._members.T @ terms / sizes)
 
     def _refuse_too_large(self, study: Study, terms: int, chains: int) -> None:

@@ -138,19 +138,13 @@ class Blend(NamedTuple):
         return cls(surveys, weights, rng.random((chains, len(surveys))))
 
     def of(
-        self,
-        departures: Floats,
-        asked: Integers,
-        spread: LogSd,
-        members: Floats,
-        rng: np.random.Generator,
+        self, departures: Floats, asked: Integers, sd: Floats, rng: np.random.Generator
     ) -> Floats:
-        """Turn (regressions, surveys that asked, terms) to (regressions, others, terms, chains)."""
-        # The modes give the directions in which surveys differ, but are shrunk: restore the size.
-        squares = (departures**2).mean(axis=1) @ members / members.sum(axis=0)
-        directions = departures / np.sqrt(squares @ members.T + 1e-20)[:, None]
-        new = directions.mT @ self.weights[:, None, asked]
-        new += _PRIOR_SURVEYS**0.5 * rng.standard_normal(new.shape)
-        new *= (np.exp(spread.draw(rng, new.shape[:1])) @ members.T)[..., None]
+        """Blend drawn departures, by regression, survey that ``asked``, term and chain.
+
+        ``sd`` is the prior's, by chain, regression and term.
+        """
+        new = departures.transpose(3, 0, 2, 1) @ self.weights[:, None, asked]
+        new += _PRIOR_SURVEYS**0.5 * sd[..., None] * rng.standard_normal(new.shape)
         new /= np.sqrt(special.chdtri(len(asked) + _PRIOR_SURVEYS, self.chances))[:, None, None]
         return new.transpose(1, 3, 2, 0)
