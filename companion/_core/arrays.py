@@ -75,12 +75,6 @@ def inverse_root(matrices: Floats) -> Floats:
     return root
 
 
-def inverse(matrices: Floats) -> Floats:
-    """Invert many small positive definite matrices, which are the last two axes."""
-    root = inverse_root(matrices)
-    return root.mT @ root
-
-
 def is_singular(covariance: Floats) -> bool:
     """Say whether some combination of the variables has no variance, whatever their units."""
     sds = np.sqrt(np.diag(covariance).clip(min=0))

@@ -18,7 +18,6 @@ def test_batched_inverses_are_numpys(shape):
     matrices = factors @ factors.mT + np.eye(shape[-1])
     root = np.linalg.inv(np.linalg.cholesky(matrices))
     np.testing.assert_allclose(arrays.inverse_root(matrices), root, atol=1e-12)
-    np.testing.assert_allclose(arrays.inverse(matrices), np.linalg.inv(matrices), atol=1e-12)
 
 
 def test_singularity_does_not_depend_on_units():
