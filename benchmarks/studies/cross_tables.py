@@ -10,8 +10,9 @@ band, sex, marital status, education and disability.
 Every method's sets are pooled alike, by Rubin's rules, with Wilson's interval for a share. mice
 runs at its default five sweeps, on the first few samples.
 
-Give the path of the file, and a name for its population. If it has no marital status and insurance,
-as the 14-state file has not, the tables leave out the one and weekly hours replace the other.
+Give the path of the file, a name for its population, and perhaps a method and a number of samples.
+If the file has no marital status and insurance, the tables leave out the one and weekly hours
+replace the other.
 """
 
 import sys
@@ -130,12 +131,12 @@ def scores(people: pd.DataFrame, method: str, age_too: bool, samples: int) -> pd
     return table.assign(truth=truth, samples=samples).round(4)
 
 
-def main(path: str, population: str, *methods: str) -> None:
-    """Run some methods, or all, and replace their rows of the stored table."""
+def main(path: str, population: str, only: str = "", samples: str = "") -> None:
+    """Run one method, or all, and replace their rows of the stored table."""
     people, keys = adults(path), ["population", "method", "missing"]
-    for method in methods or SAMPLES:
+    for method in [only] if only else SAMPLES:
         for age_too, missing in enumerate(["outcomes", "outcomes and age"]):
-            table = scores(people, method, bool(age_too), SAMPLES[method])
+            table = scores(people, method, bool(age_too), int(samples or SAMPLES[method]))
             table = pd.concat({(population, method, missing): table}, names=keys).reset_index()
             if RESULTS.exists():
                 table = pd.concat([pd.read_csv(RESULTS), table])

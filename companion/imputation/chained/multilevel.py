@@ -142,9 +142,10 @@ class Multilevel:
         if len(self._asked) == len(self._covariates):
             return theta
         everywhere = _combine(self._covariates, b)
-        departures = theta - everywhere[:, self._asked]
+        departures = (theta - everywhere[:, self._asked]) * np.sqrt(self._precision)[..., None]
         sd = np.exp(self._between.draw(rng, theta.shape[-1:])) @ self._members.T
-        everywhere[:, blend.surveys] += blend.of(departures, self._asked, sd, rng)
+        new = blend.of(departures, self._asked, rng)
+        everywhere[:, blend.surveys] += new * np.moveaxis(sd, 0, -1)[:, None]
         everywhere[:, self._asked] = theta
         return everywhere
 

@@ -122,10 +122,10 @@ class Effects:
 class Blend(NamedTuple):
     """How the ``surveys`` that did not ask depart from what their covariates predict.
 
-    Their coefficients are a random blend of the other surveys' departures, with a share from the
-    prior, scaled to be Student's t. One set of ``weights`` serves all of an item's regressions, so
-    the coefficients move together as they do in real surveys. Independent draws would cancel, and
-    leave a mean too sure.
+    Their coefficients are a random blend of the other surveys' drawn departures, with a share from
+    the prior, scaled to be Student's t. One set of ``weights`` serves all of an item's regressions,
+    so the coefficients move together as they do in real surveys. Independent draws would cancel,
+    and leave a mean too sure.
     """
 
     surveys: Integers
@@ -137,14 +137,9 @@ class Blend(NamedTuple):
         weights = rng.standard_normal((chains, among, len(surveys)))
         return cls(surveys, weights, rng.random((chains, len(surveys))))
 
-    def of(
-        self, departures: Floats, asked: Integers, sd: Floats, rng: np.random.Generator
-    ) -> Floats:
-        """Blend drawn departures, by regression, survey that ``asked``, term and chain.
-
-        ``sd`` is the prior's, by chain, regression and term.
-        """
+    def of(self, departures: Floats, asked: Integers, rng: np.random.Generator) -> Floats:
+        """Blend standardised departures, by regression, survey that ``asked``, term and chain."""
         new = departures.transpose(3, 0, 2, 1) @ self.weights[:, None, asked]
-        new += _PRIOR_SURVEYS**0.5 * sd[..., None] * rng.standard_normal(new.shape)
+        new += _PRIOR_SURVEYS**0.5 * rng.standard_normal(new.shape)
         new /= np.sqrt(special.chdtri(len(asked) + _PRIOR_SURVEYS, self.chances))[:, None, None]
         return new.transpose(1, 3, 2, 0)
