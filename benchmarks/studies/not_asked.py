@@ -1,9 +1,10 @@
 """Do the intervals for the means of questions that a poll did not ask cover?
 
 Each replication simulates a new campaign and imputes it with BDA3's normal model in three ways,
-with the date as covariate. ``coverage`` is for the mean that the poll's own people would have
-given. Each completed set is one draw of that number, so its interval has no variance within them.
-``population_coverage`` is for the mean of endlessly many such people, and the interval of `means`.
+with the date as covariate. The truth is the mean that the poll's own people would have given. Each
+completed set is one draw of that number, so its interval has no variance within imputations. The
+column ``population_coverage`` scores the same intervals against the mean of endlessly many people,
+for which `Imputations.means` adds that variance.
 """
 
 from pathlib import Path
@@ -38,16 +39,14 @@ def experiment(rng: np.random.Generator) -> pd.DataFrame:
 
 
 def intervals(imputed: cp.Imputations) -> pd.DataFrame:
-    table = imputed.means().rename(columns={"low": "wider_low", "high": "wider_high"})
     each = pd.DataFrame(x.groupby("poll")[ITEMS].mean().stack() for x in imputed)
     own = cp.pool(each, 0 * each)
-    return table.assign(low=own.low, high=own.high)
+    return imputed.means().assign(low=own.low, high=own.high)
 
 
 def summary(study, levels: list[str]) -> pd.DataFrame:
     results = study.results
-    covers = results["population"].between(results["wider_low"], results["wider_high"])
-    covers = covers.groupby(levels)
+    covers = results["population"].between(results["low"], results["high"]).groupby(levels)
     return study.summary(levels).assign(population_coverage=covers.mean(), intervals=covers.size())
 
 

@@ -125,10 +125,13 @@ class Imputations(Displayed):
             raise TypeError(f"Choose an imputation by its number from 0, not by {number!r}.")
         completed = self.data.assign()  # pandas 3 copies only what is later changed
         for item in self._study.items:
-            answers = item.answers.copy()
-            answers[item.wanted] = self._fills[item.name][number]
-            completed[item.name] = self._series(item, answers)
+            completed[item.name] = self._series(item, self._completed(item, number))
         return completed
+
+    def _completed(self, item: Item, number: int) -> Floats:
+        answers = item.answers.copy()
+        answers[item.wanted] = self._fills[item.name][number]
+        return answers
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
         return (self[number] for number in range(self.m))
@@ -471,30 +474,26 @@ class Imputations(Displayed):
             for label, code in summaries.averages(own).items()
         }
         checks.one_of(item, meant, "item")
+        own, code = meant[item]
         places, marks = self._survey_column(x, "x"), self._survey_column(letters, "letters")
         surveys = self._study.surveys.rename(self.survey)
         if by is None:
-            table = self._cells([meant[item][0]], weights, 0.95)[item].set_axis(surveys)
+            table = self._cells([own], weights, 0.95)[item].set_axis(surveys)
             return plots.means(table, x=places, marks=marks, label=item, ax=ax)
         if letters is not None:
             raise ValueError("Give by or letters, and not both.")
-        table = self._subgroup_means(*meant[item], by, self.weights if weights is None else weights)
-        return plots.subgroups(
-            table, surveys.to_series() if places is None else places, label=item, ax=ax
+        groups = pd.concat([frame[checks.column(frame, by, "by")] for frame in self])
+        groups = checks.occurring(checks.labels(groups, blanks=True))
+        checks.within_limit(len(groups.categories), 12, "lines", "Merge subgroups.")
+        values = summaries.averaged(
+            np.array([self._completed(own, k) for k in range(self.m)]), code
         )
-
-    def _subgroup_means(
-        self, item: Item, code: float | None, by: str, weights: str | None
-    ) -> pd.DataFrame:
-        w = np.ones(len(self.data))
+        weights, w = self.weights if weights is None else weights, np.ones(len(self.data))
         if weights is not None:
             w = checks.weights(self.data[checks.column(self.data, weights, "weights")])
-        checks.column(self.data, by, "by")
-        groups = checks.labels(pd.concat([frame[by] for frame in self]), blanks=True)
-        groups = checks.occurring(groups)
-        checks.within_limit(len(groups.categories), 12, "lines", "Merge subgroups.")
-        fills, survey = self._fills[item.name], self._study.survey
-        return summaries.by_subgroup(groups, item, code, fills, survey, w).rename_axis([by, None])
+        table = summaries.by_subgroup(groups, own, values, self._study.survey, w)
+        places = surveys.to_series() if places is None else places
+        return plots.subgroups(table.rename_axis([by, None]), places, label=item, ax=ax)
 
     def _survey_column(self, name: str | None, role: str) -> pd.Series | None:
         if not checks.columns(self.data, name, role):

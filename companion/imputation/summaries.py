@@ -29,22 +29,18 @@ def averaged(values: Floats, code: float | None) -> Floats:
 
 
 def by_subgroup(
-    groups: pd.Categorical,
-    item: Item,
-    code: float | None,
-    fills: Floats,
-    survey: Integers,
-    w: Floats,
+    groups: pd.Categorical, item: Item, values: Floats, survey: Integers, weights: Floats
 ) -> pd.DataFrame:
-    """Average the observed, the imputed and the completed values, by subgroup and survey."""
-    m, values = len(fills), np.tile(item.answers, (len(fills), 1))
-    values[:, item.wanted] = fills
-    values = averaged(values, code).ravel()
-    cells = [groups, pd.Categorical(np.tile(survey, m)), np.repeat(range(m), len(survey))]
+    """Average the observed, the imputed and the completed values, by subgroup and survey.
+
+    ``values`` has a row for each completed set, and ``groups`` lays those sets end to end.
+    """
+    m, people = values.shape
+    cells = [groups, pd.Categorical(np.tile(survey, m)), np.repeat(range(m), people)]
     columns = {}
     for name, rows in ("observed", item.answered), ("imputed", item.wanted), ("all", True):
-        counted = np.tile(w * rows, m) * ~np.isnan(values)
-        sums = pd.DataFrame({"total": counted * values, "size": counted})
+        counted = weights * rows * ~np.isnan(values)
+        sums = pd.DataFrame({"total": (counted * values).ravel(), "size": counted.ravel()})
         sums = sums.groupby(cells, observed=False).sum()
         means = (sums["total"] / sums["size"]).unstack()
         columns[name], columns[f"{name}_sd"] = means.mean(axis=1), means.std(axis=1)

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
-from companion.imputation.normal.blocks import Conditionals
-from companion.imputation.normal.model import NormalModel, Parameters, Prior
+from companion.imputation.normal.model import Conditionals, NormalModel, Parameters, Prior
 from companion.imputation.normal.sampler import NormalSampler
 
 SURVEYS, PEOPLE, WIDTH, TERMS = 4, 14, 4, 3

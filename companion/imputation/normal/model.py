@@ -1,17 +1,26 @@
-"""The normal model in arrays: the data, the prior and the parameters.
+"""The normal model in arrays: the prior, the data, the parameters, and the blanks given them.
 
 Person i of survey s has a normal vector y_i with mean mu_s + gamma' x_i and covariance Psi. Each
 survey mean mu_sj is normal about a regression on the survey's covariates, with the coefficients
 beta_j and the standard deviation sigma_j. Without the predictors x, these are (2.2) and (2.3).
+
+People are held in blocks that carry the same items. An item that a block does not carry is
+integrated out, so that its imputations cannot hold in place the parameters that produced them
+(chapter 3, "Impute less, mix faster"). The blanks among the items that it carries are its *holes*.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from companion._core.arrays import Booleans, Floats, Integers, indicators
+from companion._core.arrays import Booleans, Floats, Integers, indicators, inverse_root
+
+_COMMON_SHARE = 0.05  # a pattern of blanks this common is worth a block of its own
 
 
 @dataclass(frozen=True)
@@ -122,3 +131,135 @@ class Parameters:
     def psi(self) -> Floats:
         factor = np.linalg.inv(self.root)
         return factor @ factor.mT
+
+
+class Conditionals(NamedTuple):
+    """Psi as each block sees it. The first two axes are chains and blocks.
+
+    ``precision`` inverts the part of Psi that the block carries, and is zero elsewhere. A row of
+    residuals e, zero in the other items, is completed as ``e + e @ slopes + noise @ root``, for
+    standard normal noise. That is the conditional distribution (2.8).
+    """
+
+    precision: Floats
+    slopes: Floats
+    root: Floats
+
+    @classmethod
+    def of(cls, root: Floats, carried: Booleans) -> "Conditionals":
+        """With K the inverse of Psi, the absent items a have the conditional precision K_aa."""
+        whole = (root.mT @ root)[:, None]
+        absent = ~carried[:, :, None] & ~carried[:, None, :]
+        padded = np.where(absent, whole, np.eye(carried.shape[1]))
+        absent_root = inverse_root(padded) * absent
+        slopes = -whole @ absent_root.mT @ absent_root * carried[:, :, None]
+        precision = (whole + slopes @ whole) * carried[:, :, None] * carried[:, None, :]
+        return cls(precision, slopes, absent_root)
+
+
+class Blocks:
+    """Each person's ``block``, and the items that each block has ``carried``.
+
+    A *group* is a block's people in one survey.
+    """
+
+    def __init__(self, model: NormalModel) -> None:
+        carried, surveys = _items_to_carry(model), len(model.covariates)
+        self.block = _patterns(carried)
+        _, first, self.sizes = np.unique(self.block, return_index=True, return_counts=True)
+        self.carried, self.holes = carried[first], carried & np.isnan(model.y)
+        groups, self.group = np.unique(self.block * surveys + model.survey, return_inverse=True)
+        self.group_block, self.group_survey = np.divmod(groups, surveys)
+        self.group_sizes = np.bincount(self.group)[:, None]
+
+
+class Respondents:
+    """Some ``rows`` of the data, sorted by block. Each method works on one chain."""
+
+    def __init__(self, model: NormalModel, blocks: Blocks, chosen: Booleans) -> None:
+        rows = np.flatnonzero(chosen)
+        self.rows = rows[np.argsort(blocks.block[rows], kind="stable")]
+        self._block, self._survey = blocks.block[self.rows], model.survey[self.rows]
+        self._x, self._x_means = model.x[self.rows], model.x_means
+        self.y, holes = np.nan_to_num(model.y[self.rows]), blocks.holes[self.rows]
+        ends = np.searchsorted(self._block, np.arange(len(blocks.sizes) + 1))
+        self._runs = [slice(*pair) for pair in pairwise(ends)]
+        self._by_group = indicators(blocks.group[self.rows], len(blocks.group_sizes)).T
+        # Each block's predictors get rows of their own, so that one product serves every block.
+        self._x_by_block = sparse.block_diag([self._x[run].T for run in self._runs], "csr")
+        self._x_sums = (self._by_group @ self._x).toarray()
+        self._x_products = (self._x_by_block @ self._x).toarray()
+
+        # People with as many holes are drawn together, and those of one pattern share a matrix.
+        counts, self._holes = holes.sum(axis=1), []
+        patterns = _patterns(holes) * len(self._runs) + self._block
+        for count in np.unique(counts[counts > 0]):
+            people = np.flatnonzero(counts == count)
+            items = np.nonzero(holes[people])[1].reshape(-1, count)
+            _, first, pattern = np.unique(patterns[people], return_index=True, return_inverse=True)
+            block, own = self._block[people[first]], items[first]
+            among = block[:, None, None], own[:, :, None], own[:, None, :]  # picks out each K_hh
+            cells = np.ravel_multi_index((people[:, None], items), holes.shape)
+            self._holes.append((cells, among, pattern))
+
+    def expected(self, mu: Floats, gamma: Floats) -> Floats:
+        """Give each person's mean, mu_s + gamma' (x_i - the survey's mean of x)."""
+        means = (mu - self._x_means @ gamma).take(self._survey, axis=0)
+        return means + self._x @ gamma if gamma.size else means
+
+    def draw_holes(self, expected: Floats, precision: Floats, rng: np.random.Generator) -> Floats:
+        """Give ``y`` with each person's holes h drawn together, given the answers.
+
+        With K the block's precision and e = y - expected, the holes have the precision K_hh, and
+        their mean lies K_hh^-1 (K e)_h below whatever they hold.
+        """
+        y, residuals = self.y.copy(), self.y - expected
+        scores = np.vstack([residuals[run] @ precision[b] for b, run in enumerate(self._runs)])
+        for cells, among, pattern in self._holes:
+            root = inverse_root(precision[among]).take(pattern, axis=0)
+            centre = np.einsum("pij,pj->pi", root, scores.take(cells))
+            noise = rng.standard_normal(cells.shape)
+            y.put(cells, y.take(cells) + np.einsum("pji,pj->pi", root, noise - centre))
+        return y
+
+    def draw_absent(
+        self, y: Floats, expected: Floats, slopes: Floats, root: Floats, rng: np.random.Generator
+    ) -> None:
+        """Fill in the items that the blocks do not carry."""
+        for b, run in enumerate(self._runs):
+            absent = np.flatnonzero(root[b].diagonal())
+            mean = expected[run, absent] + (y[run] - expected[run]) @ slopes[b][:, absent]
+            noise = rng.standard_normal(mean.shape)
+            y[run, absent] = mean + noise @ root[b][np.ix_(absent, absent)]
+
+    def tally(self, y: Floats) -> tuple[Floats, Floats]:
+        """Give the sums of the columns [x, y] in each group, and their products in each block."""
+        blocks, terms = len(self._runs), self._x.shape[1]
+        xx = self._x_products.reshape(blocks, terms, terms)
+        xy = (self._x_by_block @ y).reshape(blocks, terms, y.shape[1])
+        yy = np.array([y[run].T @ y[run] for run in self._runs])
+        return np.hstack([self._x_sums, self._by_group @ y]), np.block([[xx, xy], [xy.mT, yy]])
+
+
+def _items_to_carry(model: NormalModel) -> Booleans:
+    """Give each person the items that their survey has answers to, or fewer if many lack some."""
+    answered = ~np.isnan(model.y)
+    people, items = answered.shape
+    # Drawing the cross-products of an absent item takes this many degrees of freedom.
+    fewest = model.x.shape[1] + 2 * items
+    carried = (model.by_survey @ answered > 0)[model.survey]
+    for fewer in (carried & model.applies, answered):
+        common = _people_alike(fewer) >= max(_COMMON_SHARE * people, fewest)
+        carried = np.where(common, fewer, carried)
+    return carried | (_people_alike(carried) < fewest)
+
+
+def _patterns(flags: Booleans) -> Integers:
+    """Number the distinct rows."""
+    packed = pd.DataFrame(np.packbits(flags, axis=1))
+    return packed.groupby(list(packed)).ngroup().to_numpy()
+
+
+def _people_alike(flags: Booleans) -> Integers:
+    patterns = _patterns(flags)
+    return np.bincount(patterns)[patterns, None]

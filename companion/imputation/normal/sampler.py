@@ -17,8 +17,13 @@ from companion._core.arrays import (
     sd_log_likelihood,
 )
 from companion._core.chains import Draws
-from companion.imputation.normal.blocks import Blocks, Conditionals, Respondents
-from companion.imputation.normal.model import NormalModel, Parameters
+from companion.imputation.normal.model import (
+    Blocks,
+    Conditionals,
+    NormalModel,
+    Parameters,
+    Respondents,
+)
 
 _OVER_RELAXATION = -0.4  # alpha in (3.7)
 _GRID_POINTS = 32
