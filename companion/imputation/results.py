@@ -485,13 +485,11 @@ class Imputations(Displayed):
         groups = pd.concat([frame[checks.column(frame, by, "by")] for frame in self])
         groups = checks.occurring(checks.labels(groups, blanks=True))
         checks.within_limit(len(groups.categories), 12, "lines", "Merge subgroups.")
-        values = summaries.averaged(
-            np.array([self._completed(own, k) for k in range(self.m)]), code
-        )
-        weights, w = self.weights if weights is None else weights, np.ones(len(self.data))
-        if weights is not None:
+        values = [summaries.averaged(self._completed(own, k), code) for k in range(self.m)]
+        w: Floats = np.ones(len(self.data))
+        if (weights := self.weights if weights is None else weights) is not None:
             w = checks.weights(self.data[checks.column(self.data, weights, "weights")])
-        table = summaries.by_subgroup(groups, own, values, self._study.survey, w)
+        table = summaries.by_subgroup(groups, own, np.array(values), self._study.survey, w)
         places = surveys.to_series() if places is None else places
         return plots.subgroups(table.rename_axis([by, None]), places, label=item, ax=ax)
 

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -115,8 +114,8 @@ class ImputedDesign(Tables):
             "population": population,
             "replicates": replicates,
         }
-        describe = partial(Design, **roles, lonely=lonely, replicate_scale=replicate_scale, df=df)
-        design = describe(self._sets.frames[0])
+        layout = roles | {"lonely": lonely, "replicate_scale": replicate_scale, "df": df}
+        design = Design(self._sets.frames[0], **layout)
         for role, names in roles.items():
             may_differ = role in ("weights", "replicates") and not self._sets.recorded
             for name in checks.as_list(names):
@@ -127,9 +126,10 @@ class ImputedDesign(Tables):
                     )
         self._strata, self._clusters = checks.as_list(strata), clusters
         self._unseen_weights = None if weights in self._sets.imputed else design.weights
-        if not self._sets.is_imputed([weights, *checks.as_list(replicates)]):
-            describe = partial(_holding, design)
-        self.designs: list[Any] = list(map(describe, self._sets.frames))
+        shared = not self._sets.is_imputed(checks.as_list(weights) + checks.as_list(replicates))
+        self.designs: list[Any] = [
+            _holding(design, x) if shared else Design(x, **layout) for x in self._sets.frames
+        ]
 
     def assign(self, **recipes: Recipe) -> Self:
         """Return the design with new variables, worked out afresh in each completed data set.
@@ -322,7 +322,8 @@ class ImputedDesign(Tables):
             alike = estimator is estimators[0] and not imputed.any() and watched is request
             each.append(first if alike else _in_order(index, *request.answer(estimator, columns)))
         cells = pool_cells(each, request.people(estimators[0], reads[0], ~imputed), request.level)
-        if sets.recorded and set(sets.origins([*amounts, *groups])) <= set(sets.imputed):
+        unseen = [x for x in sets.origins([*amounts, *groups]) if x not in sets.imputed]
+        if sets.recorded and not any(reads[0].frame[x].hasnans for x in unseen):
             # Every missing answer was imputed, so a blank is a question that does not apply.
             cells = replace(cells, blank=0 * cells.blank)
         return index, cells

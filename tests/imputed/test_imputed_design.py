@@ -151,6 +151,7 @@ def test_people_not_concerned_are_left_out_and_are_not_missing_answers(design, s
     table = design.assign(long_hours="hours > 40").mean("long_hours").iloc[0]
     assert (table["n"], table["blank"], table["status"]) == ((sample["age"] < 70).sum(), 0, "ok")
     assert "long_hours" not in design.designs[0].data
+    assert (design.mean("hours", by="state")["status"] == "ok").all()  # the model saw no states
 
 
 @pytest.mark.parametrize(
