@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from companion._core import checks
-from companion._core.arrays import Floats, Integers
+from companion._core.arrays import Integers
 from companion.calibration import draws, margins, posterior
 from companion.calibration.constraints import Constraints, Inconsistent
 from companion.calibration.design import CalibratedDesign, Given
@@ -135,8 +135,8 @@ def calibrate(
     shift from the direct totals. Both leave out what the fixed totals explain.
 
     **Small domains.** Count a domain's totals, with its population as one. In a sample of clusters
-    or households, those with under 20 clusters and under 100 people for each total are small, if
-    their totals together outnumber the square root of the sample's clusters. In any sample, a
+    or households, or with replicate weights, those with under 250 people for each total are small,
+    if their totals together outnumber the square root of the sample's clusters. In any sample, a
     domain is small if it has under 5 clusters or people for each total and its weights would be
     over 2% negative. Its people then keep their weights, and the gap to its totals is divided among
     a table's cells by the whole sample's regression, so that tables add up. Quantiles and
@@ -170,9 +170,9 @@ def calibrate(
     >>> table[["estimate", "low", "high", "tier"]].round(-1)
             estimate      low     high tier
     sex
-    Female    6020.0   5230.0   6900.0    2
-    Male      5880.0   5090.0   6750.0    2
-    All      11900.0  11360.0  12450.0  1-E
+    Female    6020.0   5340.0   7090.0    2
+    Male      5880.0   5200.0   6930.0    2
+    All      11900.0  11530.0  13220.0  1-E
     """
     if not isinstance(design, Tables):
         raise ValueError("design must be a cp.Design. Describe the sample with cp.Design(...).")
@@ -190,11 +190,8 @@ def calibrate(
             bounds=bounds,
             weight_bounds=weight_bounds,
         )
-    for name, mapping in ("known", known), ("shares", shares):
-        if not isinstance(mapping, Mapping | None):
-            raise ValueError(
-                f"{name} must map columns to numbers, as {{'sex': {{'F': 51, ...}}}} does."
-            )
+    if not all(isinstance(x, Mapping | None) for x in (known, shares)):
+        raise ValueError("known and shares must map columns to numbers: {'sex': {'F': 51, ...}}.")
     if domain is not None and totals is None:
         raise ValueError("domain= says how the totals are laid out, but no totals were given.")
     if by is not None and not shares:
@@ -202,23 +199,19 @@ def calibrate(
     checks.switches(fix_population=fix_population, independent=independent)
 
     drawn = None if totals is None else draws.read_draws(design, totals, domain)
-    fixed, households = [], None
-    if isinstance(design, CalibratedDesign):
-        fixed, households = (
-            design.given.margins,
-            design.estimator.constraints.reweighting.households,
-        )
-        if isinstance(design.estimator, ModelledEstimator):
-            if drawn:
-                raise ValueError(
-                    "This design is already calibrated to draws. Model all the variables together, "
-                    "and give their totals to one calibration."
-                )
-            # Its draws and the new totals are reconciled in one calibration.
-            drawn, independent = design.given.draws, design.estimator.independent
-            fix_population &= design.given.fix_population
-            data, design = design.data, copy.copy(design.design)
-            design.data = data
+    before = design.given if isinstance(design, CalibratedDesign) else Given([])
+    fixed, households = before.margins, before.households
+    if isinstance(design, CalibratedDesign) and before.draws:
+        if drawn:
+            raise ValueError(
+                "This design is already calibrated to draws. Model all the variables together, "
+                "and give their totals to one calibration."
+            )
+        # Its draws and the new totals are reconciled in one calibration.
+        drawn, independent = before.draws, before.independent
+        fix_population &= before.fix_population
+        data, design = design.data, copy.copy(design.design)
+        design.data = data
     if same_within is not None:
         households = _read_households(design, same_within)
     fixed = [*fixed, *margins.read_known(design, known or {}, drawn.domains if drawn else None)]
@@ -227,38 +220,26 @@ def calibrate(
         fixed = [x for x in fixed if x.source != "sum"]
 
     start, method = design.estimator, method or ("raking" if shares else "linear")
-    adjustment = _read_adjustment(method, bounds, weight_bounds, start.weights, households)
-    given = Given(fixed, drawn, fix_population)
+    adjustment = Adjustment.read(method, bounds, weight_bounds, start.weights, households)
+    given = Given(fixed, households, drawn, fix_population, independent)
     if drawn is None:
         constraints = Constraints.of(fixed, start.weights, households)
         constraints.refuse_contradiction(constraints.targets[None])
-        return CalibratedDesign(
-            design, CalibratedEstimator.meeting(start, constraints, adjustment), given
-        )
+        calibrated = CalibratedEstimator.meeting(start, constraints, adjustment)
+        return CalibratedDesign(design, calibrated, given)
 
-    reconcile = partial(_reconciled, design, fixed, households=households, share=adjustment is None)
     try:
-        synthetic = reconcile(drawn, fix_population)
+        synthetic = _reconciled(design, given, drawn, share=adjustment is None)
     except Inconsistent:  # what is known outranks the populations that the weights or draws imply
-        synthetic = reconcile(drawn._replace(people=None), False)
+        unfixed, drawn_alone = given._replace(fix_population=False), drawn._replace(people=None)
+        synthetic = _reconciled(design, unfixed, drawn_alone, share=adjustment is None)
     earlier = design.given.margins if isinstance(design, CalibratedDesign) else []
     if not independent:
         posterior.refuse_wrong_order(synthetic, drawn, earlier, start)
-    factor, labels = drawn.domains, {}
-    if factor.name is not None:
-        ordered = getattr(design.data[factor.name].dtype, "ordered", False)
-        levels = pd.Index(factor.levels, tupleize_cols=False)
-        labels = {factor.name: pd.Categorical.from_codes(factor.codes, levels, ordered)}
-    estimator = ModelledEstimator.meeting(
-        start,
-        synthetic.constraints,
-        adjustment,
-        partial(synthetic.carried, synthetic.constraints.targets),
-        synthetic=synthetic,
-        earlier=earlier,
-        independent=independent,
-        domain_labels=labels,
-    )
+    constraints = synthetic.constraints
+    carried = partial(synthetic.carried, constraints.targets)
+    model = synthetic, earlier, independent, drawn.labels
+    estimator = ModelledEstimator.meeting(start, constraints, adjustment, carried, *model)
     return CalibratedDesign(design, estimator, given)
 
 
@@ -266,94 +247,46 @@ def _counts(fixed: list[Margin]) -> list[Margin]:
     return [x for x in fixed if x.source == "known" and x.counts_people]
 
 
-def _reconciled(
-    design: Design,
-    fixed: list[Margin],
-    drawn: draws.Draws,
-    fix_population: bool,
-    households: Integers | None,
-    share: bool,
-) -> Synthetic:
+def _reconciled(design: Design, given: Given, drawn: draws.Draws, *, share: bool) -> Synthetic:
     """Make known totals, populations and draws agree, and say which of them the weights carry."""
-    (factor, variables, people), start, counts = drawn, design.estimator.weights, _counts(fixed)
+    (factor, variables, people, _), fixed, households = drawn, given.margins, given.households
+    start, counts = design.estimator.weights, _counts(fixed)
     sampled, populations = factor.sums(abs(start)) > 0, []
     homes: dict[str | None, pd.Series] = {}
     known = [x for x in counts if x.is_by(factor)]
     if people is not None or known:
-        scaled, homes = draws.reconciled(
-            known[0].draws if people is None else people, counts, factor, sampled
-        )
+        sizes = known[0].draws if people is None else people
+        scaled, homes = draws.reconciled(sizes, counts, factor, sampled)
     if people is not None:
         variables = [replace(x, draws=x.draws * (scaled / people)) for x in variables]
         populations = [] if known else draws.as_margins(scaled, factor)
-    elif fix_population and all(x.name != factor.name for x in fixed):
+    elif given.fix_population and all(x.name != factor.name for x in fixed):
         whole = counts[0].draws.sum() if counts else None
         populations = list(margins.fixed_populations(design, factor, whole))
-    held = [
-        x.draws.sum() for x in populations if len(x.labels) == len(sampled) and x.source == "design"
-    ]
+    complete = [x for x in populations if len(x.labels) == len(sampled) and x.source == "design"]
     for margin in [] if counts else variables:
-        draws.refuse_impossible(margin, start, next(iter(held), np.inf))
+        draws.refuse_impossible(margin, start, complete[0].draws.sum() if complete else np.inf)
 
     constraints = Constraints.of([*fixed, *populations, *variables], start, households)
     terms = np.column_stack([np.ones(len(start)), *(x.totals.amounts for x in variables)])
     domains, small = Domains(factor, terms, abs(start), homes), np.zeros_like(sampled)
     if share:
-        clusters = households if design.columns["clusters"] is None else None
-        clustered = design.clustered or clusters is not None
-        units = design.plan.clusters if clusters is None else clusters
+        named = design.columns["clusters"] is not None
+        units = design.plan.clusters if named or households is None else households
+        clustered = design.replicates is not None or units.max() + 1 < len(units)
         small = small_domains(domains, constraints, units, clustered)
     synthetic = Synthetic.of(domains, sparing(constraints, factor, small), small)
     if any(x.source in ("known", "share") and not x.is_by(factor) for x in fixed):
-        synthetic = replace(
-            synthetic, constraints=posterior.benchmarked(synthetic.constraints, synthetic.ties)
-        )
+        benchmarked = posterior.benchmarked(synthetic.constraints, synthetic.ties)
+        synthetic = replace(synthetic, constraints=benchmarked)
     synthetic.refuse_contradiction()
     return synthetic
 
 
 def _read_households(design: Design, names: checks.Names) -> Integers:
     """A household's label may be used again in another stratum or cluster."""
-    found = [
-        checks.labels(design.data[x]) for x in checks.columns(design.data, names, "same_within")
-    ]
+    names = checks.columns(design.data, names, "same_within")
+    found = [checks.labels(design.data[name]) for name in names]
     clusters = design.columns["clusters"]
     found += [design.strata, checks.labels(design.data[clusters])] if clusters else []
     return design.data.groupby(found, observed=True).ngroup().to_numpy()
-
-
-def _read_adjustment(
-    method: str, bounds: Any, weight_bounds: Any, start: Floats, households: Integers | None
-) -> Adjustment | None:
-    """Return None for the linear method without bounds, which has a closed form."""
-    checks.one_of(method, ["linear", "raking", "logit"], "method")
-    if bounds is None and weight_bounds is None and method == "linear":
-        return None
-    low, high = np.full((2, len(start)), _pair(bounds, "bounds")[:, None])
-    if not low[0] < 1 < high[0]:
-        raise ValueError(f"bounds limit the factor on a weight, so {bounds!r} must enclose 1.")
-    live, sizes = start != 0, abs(start[start != 0])
-    least, most = 1 + (_pair(weight_bounds, "weight_bounds")[:, None] - start[live]) / sizes
-    low[live], high[live] = np.maximum(low[live], least), np.minimum(high[live], most)
-    if households is not None:
-        low = pd.Series(low).groupby(households).transform("max").to_numpy()
-        high = pd.Series(high).groupby(households).transform("min").to_numpy()
-    if (low > high).any():
-        raise ValueError("For some weights, no factor lies within all the bounds. Widen them.")
-    if method == "logit":
-        low, high = np.where(live, low, 0), np.where(live, high, 2)
-        if not (np.isfinite(high - low) & (low < 1) & (high > 1)).all():
-            raise ValueError(
-                "method='logit' needs finite bounds that enclose every starting weight, such as "
-                "bounds=(0.5, 2)."
-            )
-    return Adjustment(method, low, high)
-
-
-def _pair(bounds: Any, name: str) -> Floats:
-    if bounds is None:
-        return np.array([-np.inf, np.inf])
-    pair = np.asarray(bounds)
-    if pair.shape != (2,) or pair.dtype.kind not in "iuf" or not pair[0] < pair[1]:
-        raise ValueError(f"{name} must be two rising numbers, as (0.5, 2) is, not {bounds!r}.")
-    return pair.astype(float)

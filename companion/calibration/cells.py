@@ -104,15 +104,11 @@ class FabCells(Cells):
         limits = np.where(self.covered, covering, [table["low"], table["high"]])
         slack = AGREEMENT * (abs(estimate) + self.error)
         impossible = (estimate < self.least - slack) | (estimate > self.most + slack)
-        direct = evidence.direct + np.array([[-1], [1]]) * evidence.errors * intervals.multiplier(
-            level=level
-        )
-        table["low"], table["high"] = np.where(
-            impossible, direct.clip(self.least, self.most), limits
-        )
-        table["interval"] = np.select(
-            [impossible, self.covered], ["direct", "fab"], table["interval"]
-        )
+        reach = np.array([[-1], [1]]) * evidence.errors * intervals.multiplier(level=level)
+        direct = (evidence.direct + reach).clip(self.least, self.most)
+        table["low"], table["high"] = np.where(impossible, direct, limits)
+        names = np.where(self.covered, "fab", table["interval"])
+        table["interval"] = np.where(impossible, "direct", names)
         table["status"] = np.where(impossible, "out of range", table["status"])
         for name in "estimate", "standard_error", "cv":
             table[name] = np.where(impossible, np.nan, table[name])

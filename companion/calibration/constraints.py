@@ -1,7 +1,9 @@
 """Stack margins into the constraints of one calibration, and say how each was met."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ from scipy import sparse
 
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers
-from companion.calibration.margins import Margin, for_each
+from companion.calibration.margins import Margin
 from companion.calibration.reweighting import Reweighting
 
 MOST_CONSTRAINTS = 5_000
@@ -62,16 +64,24 @@ class Constraints:
         known = np.zeros((*shifts.shape[:-1], len(self.targets) - shifts.shape[-1]))
         return self.targets + np.concatenate([known, shifts], axis=-1)
 
+    def each(self, describe: Callable[[Margin], Any]) -> np.ndarray:
+        """Repeat what is said of each margin for each of its constraints."""
+        return np.repeat([describe(x) for x in self.margins], [len(x.labels) for x in self.margins])
+
+    @cached_property
+    def cells(self) -> Integers:
+        """Each constraint's cell in its margin's grid."""
+        return np.concatenate([margin.totals.cells for margin in self.margins])
+
     @cached_property
     def sources(self) -> np.ndarray:
-        return for_each(self.margins, [margin.source for margin in self.margins])
+        return self.each(lambda margin: margin.source)
 
     @cached_property
     def index(self) -> pd.MultiIndex:
         names = pd.Index([margin.name for margin in self.margins for _ in margin.labels], object)
-        labels = pd.Index(
-            [x for margin in self.margins for x in margin.labels], object, tupleize_cols=False
-        )
+        cells = [label for margin in self.margins for label in margin.labels]
+        labels = pd.Index(cells, object, tupleize_cols=False)
         codes, levels = zip(names.factorize(), labels.factorize(), strict=True)
         return pd.MultiIndex(levels, codes, names=["variable", "domain"])
 

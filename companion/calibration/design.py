@@ -11,6 +11,7 @@ from companion.calibration.draws import Draws
 from companion.calibration.estimator import CalibratedEstimator, solved
 from companion.calibration.margins import Margin
 from companion.calibration.modelled import ModelledEstimator
+from companion.calibration.reweighting import Households
 from companion.designs.design import Design
 
 
@@ -18,8 +19,10 @@ class Given(NamedTuple):
     """What a calibration was given, which a later one keeps."""
 
     margins: list[Margin]
-    draws: Draws | None
-    fix_population: bool
+    households: Households = None
+    draws: Draws | None = None
+    fix_population: bool = True
+    independent: bool = False
 
 
 class CalibratedDesign(Design):
@@ -93,9 +96,7 @@ class CalibratedDesign(Design):
         """
         block, estimator = checks.whole_number(block, "block"), self.estimator
         if not isinstance(estimator, ModelledEstimator):
-            raise ValueError(
-                "replicate_weights needs posterior draws, and every total here is known."
-            )
+            raise ValueError("replicate_weights needs posterior draws, and these totals are known.")
         constraints, shifts = estimator.constraints, estimator.posterior.shifts
         numbers = min(block, len(shifts)) * len(self.data)
         checks.within_memory(numbers, "weights at once", "Use a smaller block.")
@@ -126,9 +127,8 @@ class CalibratedDesign(Design):
         parts = [f"{k:,} {origins[source].format(s='s' * (k > 1))}" for source, k in counts.items()]
         weights = self.estimator.weights[self.estimator.weights != 0]
         effect = len(weights) * (weights @ weights) / weights.sum() ** 2
-        low, high = (
-            f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}" for x in (weights.min(), weights.max())
-        )
+        ends = weights.min(), weights.max()
+        low, high = (format(x, ",.0f" if abs(x) >= 100 else ".3g") for x in ends)
         lines = [
             super().__repr__(),
             f"Calibrated to {', '.join(parts)}",

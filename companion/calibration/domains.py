@@ -16,7 +16,7 @@ import pandas as pd
 from companion._core import checks
 from companion._core.arrays import ROUNDING, Booleans, Floats, Integers, indicators
 from companion.calibration.constraints import AGREEMENT, Constraints
-from companion.calibration.margins import Margin, for_each
+from companion.calibration.margins import Margin
 from companion.calibration.reweighting import ordered_inverse
 from companion.designs.grids import NOT_SAMPLED, Factor, Totals
 from companion.designs.variance import Matrix, Sparse, squared
@@ -97,9 +97,8 @@ class Domains:
                 if (code := checks.find(label, factor.levels)) is not None:
                     row[code] = 1
         elif factor.name in self.homes:
-            shares[:, : len(factor.levels)] = [
-                self.homes[factor.name].get(x, 0) for x in factor.levels
-            ]
+            homes = self.homes[factor.name]
+            shares[:, : len(factor.levels)] = [homes.get(label, 0) for label in factor.levels]
         elif NOT_SAMPLED in factor.levels:
             shares[:, factor.levels.index(NOT_SAMPLED)] = 1
         elif not factor.splits(self.factor.codes):
@@ -149,11 +148,10 @@ class Synthetic:
     def of(cls, domains: Domains, constraints: Constraints, small: Booleans) -> "Synthetic":
         """Take the domains' totals that the weights do not keep. Some domains are ``small``."""
         margins, factor = constraints.margins, domains.factor
-        variables = np.cumsum([x.is_by(factor) and not x.counts_people for x in margins])
-        left_over = for_each(margins, [x.is_by(factor) for x in margins])
-        left_over &= ~constraints.reweighting.kept
-        term = for_each(margins, list(variables))[left_over]
-        domain = np.concatenate([margin.totals.cells for margin in margins])[left_over]
+        variables = [x for x in margins if x.is_by(factor) and not x.counts_people]
+        left_over = constraints.each(lambda x: x.is_by(factor)) & ~constraints.reweighting.kept
+        term = constraints.each(lambda x: variables.index(x) + 1 if x in variables else 0)
+        term, domain = term[left_over], constraints.cells[left_over]
         counted = np.zeros(len(factor.levels), bool)
         for margin in (x for x in margins if x.counts_people and x.source != "sum"):
             if margin.is_by(factor):
@@ -207,9 +205,8 @@ def _in_constraints(
 ) -> Floats:
     if not len(domain):
         return np.zeros((0, sum(len(x.labels) for x in margins)))
-    each = [
-        x.constraints(_in_cells(domains.splits(x.totals), domain, terms)).toarray() for x in margins
-    ]
+    in_cells = (_in_cells(domains.splits(x.totals), domain, terms) for x in margins)
+    each = [x.constraints(own).toarray() for x, own in zip(margins, in_cells, strict=True)]
     # One count may leave out the domains with no sample, and then those that equal it do too.
     counts = [x for x in margins if x.counts_people and not x.is_by(domains.factor)]
     partial = [x.draws.sum() for x in counts if x.divides(domains.factor)]
@@ -227,8 +224,8 @@ def _solve(constraints: Constraints, added: Floats, left_over: Booleans) -> tupl
     to a known total.
     """
     unmet, weights = constraints.reweighting.unmet(), abs(constraints.reweighting.start)
-    squares = [np.average(x.totals.amounts**2, weights=weights) for x in constraints.margins]
-    sizes = np.sqrt(for_each(constraints.margins, squares))[:, None]
+    squares = constraints.each(lambda x: np.average(x.totals.amounts**2, weights=weights))
+    sizes = np.sqrt(squares)[:, None]
     unmet /= np.linalg.norm(unmet * sizes, axis=0)
     effects = sizes[left_over] * added @ unmet
     lengths, directions = np.linalg.eigh(effects.T @ effects)
@@ -243,16 +240,16 @@ def small_domains(
     """Mark the sampled domains whose own weights should not meet their totals.
 
     Doing so is a separate regression estimator in each domain. In a sample of clusters it has a
-    ratio bias, unless the domain has twenty clusters or a hundred people for each total, counting
-    its population as one. Those biases add up, and rival the national standard error once such
-    totals outnumber the square root of the sample's clusters. Any domain with under five clusters
-    or people for each total is also spared weights that would be over 2% negative.
+    ratio bias, which matters below 250 people for each total, counting the population as one. The
+    biases of D such domains with T totals each add up, to about T D / (3 sqrt(clusters)) national
+    standard errors. Any domain with under five clusters or people for each total is also spared
+    weights that would be over 2% negative.
     """
     factor, totals = domains.factor, domains.terms.shape[1]
     people = factor.sums(np.sign(domains.weights))
     pairs = np.unique((clusters * len(people) + factor.codes)[domains.weights > 0])
     units = np.bincount(pairs % len(people), minlength=len(people))
-    biased = clustered & (units < 20 * totals) & (people < 100 * totals)
+    biased = clustered & (people < 250 * totals)
     small = biased & (totals * biased.sum() > np.sqrt(units.sum()))
     if (few := ~small & (units < 5 * totals)).any():
         own = Synthetic.of(domains, constraints, np.zeros_like(small))
@@ -267,11 +264,6 @@ def sparing(constraints: Constraints, domains: Factor, small: Booleans) -> Const
     """Take small domains' totals from the weights, but for populations that the design fixes."""
     if not small.any():
         return constraints
-    spared = [
-        small[x.totals.cells]
-        if x.is_by(domains) and x.source != "design"
-        else [False] * len(x.labels)
-        for x in constraints.margins
-    ]
-    reweighting = replace(constraints.reweighting, allowed=~np.concatenate(spared))
-    return replace(constraints, reweighting=reweighting)
+    spared = constraints.each(lambda x: x.is_by(domains) and x.source != "design")
+    spared[spared] = small[constraints.cells[spared]]
+    return replace(constraints, reweighting=replace(constraints.reweighting, allowed=~spared))

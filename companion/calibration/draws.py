@@ -19,12 +19,14 @@ _READ_BACK = "Read saved draws with pd.read_csv(path, header=[0, 1], index_col=0
 class Draws(NamedTuple):
     """The ``domains``, each modelled variable's totals in them, and any draws of their ``people``.
 
-    The sample's domains come first, and then those that only the totals have.
+    The sample's domains come first, and then those that only the totals have. ``labels`` holds
+    their column, with all of those as its categories.
     """
 
     domains: Factor
     variables: list[Margin]
     people: Floats | None
+    labels: dict[str, pd.Categorical]
 
 
 def read_draws(design: Design, totals: pd.DataFrame, domain: str | None) -> Draws:
@@ -54,7 +56,12 @@ def read_draws(design: Design, totals: pd.DataFrame, domain: str | None) -> Draw
     people = read(PEOPLE) if PEOPLE in names else None
     if people is not None and (people <= 0).any():
         raise ValueError(f"The populations in totals, under {PEOPLE!r}, must be above zero.")
-    return Draws(domains, variables, people)
+    if domain is None:
+        return Draws(domains, variables, people, {})
+    ordered = getattr(design.data[domain].dtype, "ordered", False)
+    levels = pd.Index(domains.levels, tupleize_cols=False)
+    labels = pd.Categorical.from_codes(domains.codes, levels, ordered)
+    return Draws(domains, variables, people, {domain: labels})
 
 
 def refuse_impossible(margin: Margin, weights: Floats, population: float) -> None:
@@ -86,9 +93,8 @@ def reconciled(
         else:
             home = np.zeros(margin.totals.grid.size, int)
             home[margin.groups] = domains.codes
-            people[:, sampled] = np.bincount(
-                home[margin.totals.cells], margin.draws[0], len(sampled)
-            )[sampled]
+            sums = np.bincount(home[margin.totals.cells], margin.draws[0], len(sampled))
+            people[:, sampled] = sums[sampled]
     for margin in counts:
         if not dividing:
             people *= margin.draws.sum() / people.sum(axis=1, keepdims=True)

@@ -51,7 +51,7 @@ class CalibratedEstimator(Estimator):
         constraints: Constraints,
         adjustment: Adjustment | None,
         carried: Callable[[Floats], Floats] | None = None,
-        **others: Any,
+        *others: Any,
     ) -> Self:
         """Calibrate the weights, and each replicate.
 
@@ -62,16 +62,14 @@ class CalibratedEstimator(Estimator):
         carried = carried or (lambda _: constraints.targets)
         weights = solved(constraints, carried(start.weights @ reweighting.y), adjustment)
         if replicates := start.replicates:
+            pairs = zip(replicates.weights, start.replicate(reweighting.y), strict=True)
             rows = [
                 reweighting.repeat(own, np.where(sums, totals, carried(totals)), adjustment)
-                for own, totals in zip(
-                    replicates.weights, start.replicate(reweighting.y), strict=True
-                )
+                for own, totals in pairs
             ]
             replicates = replace(replicates, weights=np.array(rows))
-        return cls(
-            start.plan, weights, replicates, start.df, start, constraints, adjustment, **others
-        )
+        design = start.plan, weights, replicates, start.df
+        return cls(*design, start, constraints, adjustment, *others)
 
     @property
     def width(self) -> int:
@@ -84,31 +82,23 @@ class CalibratedEstimator(Estimator):
             if margin.counts_people and margin.source in ("known", "design"):
                 sizes = np.full(margin.totals.grid.size, np.inf)
                 sizes[margin.totals.cells] = margin.draws[0]
-                found.append(
-                    (
-                        margin.groups,
-                        (sizes / np.bincount(margin.groups, None, len(sizes)).clip(1))[
-                            margin.groups
-                        ],
-                    )
-                )
+                each = sizes / np.bincount(margin.groups, None, len(sizes)).clip(1)
+                found.append((margin.groups, each[margin.groups]))
         return found
 
     def total(self, totals: Totals) -> Linearised:
-        return replace(
-            self.weighted(totals.matrix), exact=self.known(totals, self.constraints.margins)
-        )
+        exact = self.known(totals, self.constraints.margins)
+        return replace(self.weighted(totals.matrix), exact=exact)
 
     def known(self, totals: Totals, margins: list[Margin]) -> Booleans:
         """Mark the cells that add up whole cells of a margin that does not move with any draws."""
         known = np.zeros(len(totals.cells), bool)
         for margin in margins:
-            if margin.source != "modelled":
-                made = totals.made_of(margin.groups, margin.totals.values, self.weights)
-                if made.any():
-                    known |= made & (
-                        ~np.isin(margin.groups, margin.totals.cells) @ totals.members == 0
-                    )
+            if margin.source == "modelled":
+                continue
+            if (made := totals.made_of(margin.groups, margin.totals.values, self.weights)).any():
+                outside = ~np.isin(margin.groups, margin.totals.cells)
+                known |= made & (outside @ totals.members == 0)
         return known
 
     def variance(self, found: Linearised) -> Floats:
@@ -120,15 +110,19 @@ class CalibratedEstimator(Estimator):
         return self.sampling_variance(found, slopes, every_pair)[0]
 
     def sampling_variance(self, found: Linearised, slopes: Floats, pair: Pairing) -> Residuals:
+        # Only a sum of weights leaves an exact cell more than rounding error.
+        certain = found.exact & (self._kept_sums.nnz == 0)
+        if pair is dots and certain.all():
+            return Residuals(np.zeros(len(certain)), lambda: 0 * slopes)
         if self.replicates:  # which were calibrated, and so vary as the residuals do
             sums = self.sums(found)
             variance = sums.variance() if pair is dots else sums.covariance(sums)
             residuals = Residuals(variance, lambda: self._starting.covariance(sums))
         else:
             residuals = self.residuals(found.influence, slopes, pair)
-        if pair is dots:  # only a sum of weights leaves an exact cell more than rounding error
+        if pair is dots:
             rounding = residuals.variance <= (10 * ROUNDING * found.estimate) ** 2
-            residuals.variance[rounding | (found.exact & (self._kept_sums.nnz == 0))] = 0
+            residuals.variance[rounding | certain] = 0
         return residuals
 
     def residuals(self, values: Matrix, slopes: Floats, pair: Pairing) -> Residuals:

@@ -76,11 +76,6 @@ class Margin:
         return (by_poll / by_poll.sum(axis=1, keepdims=True)).ravel()
 
 
-def for_each(margins: list[Margin], values: list[Any]) -> np.ndarray:
-    """Repeat each margin's value for each of its constraints."""
-    return np.repeat(values, [len(margin.labels) for margin in margins])
-
-
 def read_known(
     design: Design, known: Mapping[Any, Any], domains: Factor | None
 ) -> Iterator[Margin]:

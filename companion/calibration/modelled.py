@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from companion._core import checks
 from companion._core.arrays import ROUNDING, Booleans, Floats
@@ -16,7 +17,7 @@ from companion.calibration.cells import FabCells, Propagated
 from companion.calibration.constraints import Constraints
 from companion.calibration.domains import Split, Synthetic
 from companion.calibration.estimator import CalibratedEstimator, Pairing, dots, every_pair
-from companion.calibration.margins import Margin, for_each
+from companion.calibration.margins import Margin
 from companion.calibration.posterior import Posterior
 from companion.calibration.reweighting import ordered_inverse
 from companion.designs.cells import Cells, combine
@@ -45,17 +46,13 @@ class ModelledEstimator(CalibratedEstimator):
     @cached_property
     def posterior(self) -> Posterior:
         """The model saw residuals from the earlier totals, and from the known populations."""
-        constraints, factor = self.constraints, self.synthetic.domains.factor
-        seen = [
-            x in self.earlier or (x.source == "known" and x.is_by(factor))
-            for x in constraints.margins
-        ]
-        given, modelled = for_each(constraints.margins, seen), constraints.sources == "modelled"
-        gram, to_direct = (
-            constraints.reweighting.gram[given].toarray(),
-            np.eye(len(given))[:, modelled],
-        )
-        to_direct[given] = -ordered_inverse(gram[:, given]) @ gram[:, modelled]
+        constraints = self.constraints
+        given = constraints.each(lambda x: x in self.earlier or x in self._known_populations)
+        modelled = constraints.sources == "modelled"
+        gram = constraints.reweighting.gram[given].toarray()
+        explained = np.zeros((len(given), modelled.sum()))
+        explained[given] = ordered_inverse(gram[:, given]) @ gram[:, modelled]
+        to_direct = sparse.csc_array(np.eye(len(given))[:, modelled] - explained)
         covariance = to_direct.T @ self._starting_covariance @ to_direct
         return Posterior(constraints.shifts, covariance, to_direct, self.independent)
 
@@ -136,9 +133,9 @@ class ModelledEstimator(CalibratedEstimator):
         unmet = (status == "shared") | np.logical_not(self.constraints.reweighting.allowed)
         if len(unmet := status.index[unmet & self.synthetic.left_over]):
             raise ValueError(
-                f"The weights do not meet the totals {checks.listed(unmet)}, whose domains have too "
-                "small a sample, so no replicate weights would give this design's estimates. Merge "
-                "those domains with others, or calibrate with bounds= to make each meet them."
+                f"The weights do not meet the totals {checks.listed(unmet)}, whose domains have "
+                "too small a sample, so no replicate weights would give this design's estimates. "
+                "Merge those domains with others, or calibrate with bounds= to make each meet them."
             )
         return super().released(count, rng)
 
@@ -172,10 +169,8 @@ class ModelledEstimator(CalibratedEstimator):
             # A cell that is exact within one domain, or does not move at all, needs no correction.
             by_draws = exact & (found.in_one_domain | (parts[1] == 0))
             link, corrected = tiers.cbi(self, domains, found, question.outcomes[0])
-            parts, columns = (
-                np.where(by_draws, parts, corrected),
-                {"link": np.full(len(exact), link, object)},
-            )
+            parts = np.where(by_draws, parts, corrected)
+            columns["link"] = np.full(len(exact), link, object)
         variance, no_case = parts.sum(axis=0).clip(0), measured.cells.cases == 0
 
         # A total with no case of its own is no surer than a count of that size would be.
@@ -192,6 +187,7 @@ class ModelledEstimator(CalibratedEstimator):
             **columns,
             **({"unsampled": found.unsampled} if domains.unsampled.any() else {}),
         }
+        made_up = exact & no_case & ("difference" not in kind)
         cells = replace(
             cells,
             df=np.where(exact & (variance > 0), np.inf, cells.df),
@@ -199,9 +195,7 @@ class ModelledEstimator(CalibratedEstimator):
             # The known populations that bound a count are those of sampled domains.
             least=np.where(beyond & (kind == "difference"), -np.inf, cells.least),
             most=np.where(beyond & ("share" not in kind), np.inf, cells.most),
-            synthetic=guessed
-            | (found.unsampled == 1)
-            | (exact & no_case & ("difference" not in kind)),
+            synthetic=guessed | (found.unsampled == 1) | made_up,
             columns=columns,
         )
         if interval == "cbi":
@@ -228,13 +222,15 @@ class ModelledEstimator(CalibratedEstimator):
         slopes = found.slopes[self.constraints.sources == "modelled"]
         sampling, with_starting = self.sampling_variance(found, found.slopes, pair)
         model = pair(slopes, posterior.covariance @ slopes)
+        if pair is dots:
+            model[model <= (ROUNDING * np.nan_to_num(found.estimate)) ** 2] = 0
+        if not sampling.any():
+            return np.array([sampling, model, sampling])
         # The sample's errors recur in the synthetic part, which is made from it.
         stretch = 1 / np.where(found.unsampled < 1, 1 - found.unsampled, np.inf)[None]
         sampling = sampling * pair(stretch, stretch)
         with_direct = posterior.to_direct.T @ with_starting() * stretch
-        if pair is dots:
-            with_direct *= sampling > 0
-            model[model <= (ROUNDING * np.nan_to_num(found.estimate)) ** 2] = 0
+        with_direct *= (sampling if pair is dots else sampling.diagonal()) > 0
         return np.array([sampling, model, 2 * pair(posterior.sensitivity.T @ slopes, with_direct)])
 
     def _known(self, totals: Totals, beyond: Booleans) -> Booleans:
@@ -261,9 +257,8 @@ class ModelledEstimator(CalibratedEstimator):
             made &= split.spanned | ~reached
             used |= reached & (split.multiples != 0)
         if (unsure := made & used[0] & (~self.synthetic.counted @ covered > 0)).any():
-            people, places = totals.part(
-                [domains.is_geographic(x) for x in totals.grid.factors], None
-            )
+            geographic = [domains.is_geographic(factor) for factor in totals.grid.factors]
+            people, places = totals.part(geographic, None)
             beyond = np.zeros(len(people.cells), bool)
             beyond[places] = domains.unsampled @ covered > 0
             made &= ~unsure | self._known(people, beyond)[places]
@@ -274,18 +269,19 @@ class ModelledEstimator(CalibratedEstimator):
         added = self._synthetic_units[0] * synthetic.terms[:, 0]
         populations = factor.sums(self.weights) + np.bincount(synthetic.domain, added, len(covered))
         people = covered * populations.clip(ROUNDING)[:, None]
-        return people[synthetic.domains.unsampled].sum(axis=0) / people.sum(axis=0).clip(
-            ROUNDING**2
-        )
+        return synthetic.domains.unsampled @ people / people.sum(axis=0).clip(ROUNDING**2)
 
     @cached_property
     def _synthetic_units(self) -> Floats:
         """A row for the sample, and one for each replicate."""
         y = self.constraints.reweighting.y
-        gaps = self.constraints.targets - np.vstack(
-            [self.start.weights @ y, self.start.replicate(y)]
-        )
-        return gaps @ self.synthetic.units.T
+        totals = np.vstack([self.start.weights @ y, self.start.replicate(y)])
+        return (self.constraints.targets - totals) @ self.synthetic.units.T
+
+    @cached_property
+    def _known_populations(self) -> list[Margin]:
+        factor = self.synthetic.domains.factor
+        return [x for x in self.constraints.margins if x.source == "known" and x.is_by(factor)]
 
     @cached_property
     def _represents_all(self) -> bool:
@@ -299,23 +295,13 @@ class ModelledEstimator(CalibratedEstimator):
 
         Those are the small ones. If a domain has no sample, the others would have to stand for it.
         """
-        constraints, domains = self.constraints, self.synthetic.domains
-        known = for_each(
-            constraints.margins, [x.is_by(domains.factor) for x in constraints.margins]
-        )
-        known &= (constraints.sources == "known") & (
-            self.synthetic.left_over | domains.unsampled.any()
-        )
-        codes = np.concatenate([margin.totals.cells for margin in constraints.margins])
-        return np.isin(range(len(domains.unsampled)), codes[known])
+        unsampled = self.synthetic.domains.unsampled
+        known = self.constraints.each(lambda margin: margin in self._known_populations)
+        unmet = known & (np.logical_not(self.constraints.reweighting.allowed) | unsampled.any())
+        return np.isin(range(len(unsampled)), self.constraints.cells[unmet])
 
     @cached_property
     def _post_stratified(self) -> Estimator:
-        domains = self.synthetic.domains
-        known = [
-            x for x in self.constraints.margins if x.source == "known" and x.is_by(domains.factor)
-        ]
-        margin = known[-1].only(self._local & ~domains.unsampled)
-        return CalibratedEstimator.meeting(
-            self.direct, Constraints.of([margin], self.direct.weights, None), None
-        )
+        margin = self._known_populations[-1].only(self._local & ~self.synthetic.domains.unsampled)
+        constraints = Constraints.of([margin], self.direct.weights, None)
+        return CalibratedEstimator.meeting(self.direct, constraints, None)

@@ -12,9 +12,10 @@ from companion.calibration.constraints import AGREEMENT, Constraints
 from companion.calibration.domains import Synthetic
 from companion.calibration.draws import Draws
 from companion.calibration.estimator import CalibratedEstimator
-from companion.calibration.margins import Margin, for_each
+from companion.calibration.margins import Margin
 from companion.calibration.reweighting import Reweighting, ordered_root
 from companion.designs.estimator import Estimator
+from companion.designs.variance import Sparse
 
 FALSE_ALARMS = 1e-6
 """The chance that sound draws are refused as coming from the wrong weights."""
@@ -47,7 +48,7 @@ class Posterior:
 
     shifts: Floats
     direct_covariance: Floats
-    to_direct: Floats
+    to_direct: Sparse
     independent: bool
 
     @cached_property
@@ -68,9 +69,8 @@ class Posterior:
         if kept.any() and not self.independent:
             block = np.ix_(kept, kept)
             shares, directions = linalg.eigh(v[block], (s + v)[block])
-            found[:, kept] = (
-                v[:, kept] @ (directions / np.maximum(shares, 1 - shares)) @ directions.T
-            )
+            capped_inverse = (directions / np.maximum(shares, 1 - shares)) @ directions.T
+            found[:, kept] = v[:, kept] @ capped_inverse
         return found
 
     def replicated_shift(self, errors: Floats, rng: np.random.Generator) -> Floats:
@@ -97,10 +97,8 @@ def refuse_wrong_order(
         known = [x for x in known if not x.is_by(drawn.domains)]
     while isinstance(first, CalibratedEstimator):
         first = first.start
-    rows = for_each(margins, [x in known for x in margins])
-    undone = any(x not in earlier for x in known) and _undoes_correction(
-        synthetic, rows, drawn, start
-    )
+    rows = synthetic.constraints.each(lambda margin: margin in known)
+    undone = set(known) - set(earlier) and _undoes_correction(synthetic, rows, drawn, start)
     if undone or (earlier and _missed_correction(synthetic, start, first)):
         names = checks.listed(dict.fromkeys(x.name for x in known))
         raise ValueError(

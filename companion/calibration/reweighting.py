@@ -1,15 +1,21 @@
-"""Move design weights as little as possible to meet totals. Arrays in, arrays out."""
+"""Move design weights as little as possible to meet totals."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, special
 from scipy.linalg import lapack
 from scipy.sparse.linalg import splu
 
+from companion._core import checks
 from companion._core.arrays import ROUNDING, Booleans, Floats, Integers, indicators
 from companion.designs.variance import Matrix, Sparse, scale_rows
+
+Households: TypeAlias = Integers | None
+"""Each person's household, if all its members are to get the same factor."""
 
 
 def ordered_root(matrix: Floats, sizes: Floats | None = None) -> Floats:
@@ -58,6 +64,34 @@ class Adjustment:
     low: Floats | float
     high: Floats | float
 
+    @classmethod
+    def read(
+        cls, method: str, bounds: Any, weight_bounds: Any, start: Floats, households: Households
+    ) -> Self | None:
+        """Return None for the linear method without bounds, which has a closed form."""
+        checks.one_of(method, ["linear", "raking", "logit"], "method")
+        if bounds is None and weight_bounds is None and method == "linear":
+            return None
+        low, high = np.full((2, len(start)), _pair(bounds, "bounds")[:, None])
+        if not low[0] < 1 < high[0]:
+            raise ValueError(f"bounds limit a weight's factor, so {bounds!r} must enclose 1.")
+        live, sizes = start != 0, abs(start[start != 0])
+        least, most = 1 + (_pair(weight_bounds, "weight_bounds")[:, None] - start[live]) / sizes
+        low[live], high[live] = np.maximum(low[live], least), np.minimum(high[live], most)
+        if households is not None:
+            low = pd.Series(low).groupby(households).transform("max").to_numpy()
+            high = pd.Series(high).groupby(households).transform("min").to_numpy()
+        if (low > high).any():
+            raise ValueError("For some weights, no factor lies within the bounds. Widen them.")
+        if method == "logit":
+            low, high = np.where(live, low, 0), np.where(live, high, 2)
+            if not (np.isfinite(high - low) & (low < 1) & (high > 1)).all():
+                raise ValueError(
+                    "method='logit' needs finite bounds that enclose every starting weight, such "
+                    "as bounds=(0.5, 2)."
+                )
+        return cls(method, low, high)
+
     def __call__(self, scores: Floats) -> tuple[Floats, Floats]:
         """Give each person's factor, and its derivative."""
         low, high = self.low, self.high
@@ -68,6 +102,15 @@ class Adjustment:
         factors = 1 + scores if self.method == "linear" else np.exp(np.minimum(scores, 50))
         inside = (factors > low) & (factors < high)
         return np.clip(factors, low, high), inside * (1 if self.method == "linear" else factors)
+
+
+def _pair(bounds: Any, name: str) -> Floats:
+    if bounds is None:
+        return np.array([-np.inf, np.inf])
+    pair = np.asarray(bounds)
+    if pair.shape != (2,) or pair.dtype.kind not in "iuf" or not pair[0] < pair[1]:
+        raise ValueError(f"{name} must be two rising numbers, as (0.5, 2) is, not {bounds!r}.")
+    return pair.astype(float)
 
 
 @dataclass(frozen=True)
@@ -82,7 +125,7 @@ class Reweighting:
 
     y: Sparse
     start: Floats
-    households: Integers | None = None
+    households: Households = None
     allowed: Booleans | bool = True
 
     @cached_property

@@ -38,10 +38,8 @@ def cbi(
     the paper, the domains count as independent.
     """
     y, weights, factor = estimator.constraints.reweighting.y, estimator.weights, domains.factor
-    from_end, count = (
-        most_correlated(domains, outcome) + 1 - domains.terms.shape[1],
-        len(factor.levels),
-    )
+    count = len(factor.levels)
+    from_end = most_correlated(domains, outcome) + 1 - domains.terms.shape[1]
     rows = from_end * count + np.arange(count) + y.shape[1]
     totals = weights @ y[:, rows]
     parts = indicators(factor.codes, count, weights).T @ found.influence
@@ -49,10 +47,8 @@ def cbi(
     shares[rows] = parts.toarray() / np.where(totals == 0, np.inf, totals)[:, None]
     # A total that no weights can meet still enters the cells that are made of it.
     shares[rows] += found.slopes[rows] * (totals == 0)[:, None]
-    link, sampling = (
-        estimator.constraints.margins[from_end],
-        estimator.residuals(found.influence, shares, dots)[0],
-    )
+    link = estimator.constraints.margins[from_end]
+    sampling = estimator.residuals(found.influence, shares, dots).variance
     model = link.draws.var(axis=0, ddof=1) @ shares[rows] ** 2
     return link.name, np.array([sampling, model, np.zeros_like(model)])
 
@@ -62,15 +58,8 @@ def with_symmetric_limits(cells: Cells, level: float) -> Cells:
     limits = intervals.symmetric(cells.estimate, cells.error, level=level)
     low, high = np.where(cells.error > 0, limits, np.nan)
     endless = np.where(cells.error > 0, np.inf, 0)
-    return replace(
-        cells,
-        low=low,
-        high=high,
-        df=cells.df + endless,
-        inflation=np.ones_like(low),
-        least=cells.least - endless,
-        most=cells.most + endless,
-    )
+    cells = replace(cells, least=cells.least - endless, most=cells.most + endless)
+    return replace(cells, low=low, high=high, df=cells.df + endless, inflation=np.ones_like(low))
 
 
 def diagnostics(estimator: CalibratedEstimator, found: Propagated) -> dict[str, Floats]:

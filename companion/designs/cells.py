@@ -6,6 +6,7 @@ interval jumps.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -39,7 +40,9 @@ class JointTests:
         """Give each coefficient its term's p-value, by Korn and Graubard's (1990) adjusted Wald F.
 
         With q coefficients, the statistic is scaled by (d - q + 1) / d, where d is ``design_df``.
-        Its denominator has d - q + 1 degrees of freedom, or the fewest of any coefficient.
+        Its denominator has d - q + 1 degrees of freedom. A rare level has fewer, so the verdict
+        must also hold with the fewest of any coefficient, or for one of them alone after
+        Bonferroni's correction.
         """
         together, terms = alone.copy(), np.array(self.terms)
         for term in np.flatnonzero(np.bincount(terms) > 1):
@@ -47,13 +50,18 @@ class JointTests:
             block, left = self.covariance[np.ix_(rows, rows)], self.design_df - len(rows) + 1
             together[rows] = np.nan
             if left >= 1 and not is_singular(block):
-                df = min(left, self.df[rows].min())
-                together[rows] = self.p_value(rows, block * self.design_df / left, df)
+                test = partial(self.p_value, rows, block * self.design_df / left)
+                singly = min(map(self._alone, rows[:, None]))
+                cautious = min(test(self.df[rows].min()), len(rows) * singly)
+                together[rows] = max(test(left), cautious)
         return together
 
     def p_value(self, rows: Integers, covariance: Floats, df: float) -> float:
         wald = self.estimate[rows] @ np.linalg.solve(covariance, self.estimate[rows])
         return special.fdtrc(len(rows), df, wald / len(rows))
+
+    def _alone(self, row: Integers) -> float:
+        return self.p_value(row, self.covariance[np.ix_(row, row)], self.df[row].item())
 
 
 @dataclass(frozen=True)

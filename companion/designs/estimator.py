@@ -167,14 +167,10 @@ class Estimator:
         spread = sizes @ squared(found.influence) - (sizes @ found.influence) ** 2 / sizes.sum()
         kish = population**2 / np.where(population > 0, self.weights**2 @ members, 1)
         measurable = (variance > 0) & (spread > 0)
-        return replace(
-            cells,
-            variance=np.where(np.isnan(cells.unit), np.nan, variance),
-            unit=np.where(exact, 0, cells.unit),
-            effective_n=np.divide(
-                population * spread, variance, kish + 0 * spread, where=measurable
-            ),
-        )
+        effective_n = np.divide(population * spread, variance, kish + 0 * spread, where=measurable)
+        variance = np.where(np.isnan(cells.unit), np.nan, variance)
+        unit = np.where(exact, 0, cells.unit)
+        return replace(cells, variance=variance, unit=unit, effective_n=effective_n)
 
     def degrees_of_freedom(
         self, loadings: Matrix, used_by_fit: Callable[[], Floats | float] = float

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from companion._core import checks, intervals
 from companion._core.arrays import ROUNDING, Floats, Integers
@@ -14,7 +13,7 @@ from companion.designs.cells import Cells
 from companion.designs.estimator import Estimator, Measured
 from companion.designs.grids import Factor, Grid, Totals
 from companion.designs.ratios import added_weight, answering, not_all_blank
-from companion.designs.variance import Sparse, scale_columns
+from companion.designs.variance import Sparse, scale_columns, with_entries
 
 
 @dataclass(frozen=True)
@@ -89,9 +88,8 @@ class Quantile:
             low=np.where(inner, np.minimum(curve.inverse(centre - reach), estimate), np.nan),
             high=np.where(inner, curve.inverse(centre + reach), np.nan),
         )
-        return Measured(
-            estimator.statistic(estimate, influence, replicates, base), described, members
-        )
+        found = estimator.statistic(estimate, influence, replicates, base)
+        return Measured(found, described, members)
 
     def _base(self, cells: Integers) -> Totals:
         return Totals(self.people, None, cells // len(self.shares))
@@ -105,15 +103,13 @@ class _Distributions:
         self.cell = np.repeat(np.arange(self.count), np.diff(members.indptr))
         self.y, self.weights = y[members.indices], weights[members.indices]
         values, ranks = np.unique(y, return_inverse=True)
-        keys, step = np.unique(
-            self.cell * len(values) + ranks[members.indices], return_inverse=True
-        )
+        places = self.cell * len(values) + ranks[members.indices]
+        keys, step = np.unique(places, return_inverse=True)
         owner, self.values = keys // len(values), np.append(values[keys % len(values)], np.nan)
         sums = np.bincount(self.cell, self.weights, self.count)
         self.defined = sums > 0
-        steps = (
-            np.bincount(step, self.weights, len(keys)) / np.where(self.defined, sums, np.inf)[owner]
-        )
+        steps = np.bincount(step, self.weights, len(keys))
+        steps = steps / np.where(self.defined, sums, np.inf)[owner]
         below = np.cumsum(steps) - (np.cumsum(self.defined) - 1)[owner]
         # With negative weights the function can fall, and its first crossing counts.
         self.heights = np.maximum.accumulate(2 * owner + below.clip(0, 1))
@@ -125,10 +121,7 @@ class _Distributions:
         return np.where(inside, self.values[np.searchsorted(self.heights, wanted)], np.nan)
 
     def at_or_below(self, values: Floats) -> Sparse:
-        entries = (self.y <= values[self.cell]) * 1.0
-        return sparse.csc_array(
-            (entries, self.members.indices, self.members.indptr), self.members.shape
-        )
+        return with_entries(self.members, (self.y <= values[self.cell]) * 1.0)
 
     def heaviest_at(self, values: Floats) -> Floats:
         heaviest, tied = np.zeros(self.count), self.y == values[self.cell]

@@ -126,10 +126,11 @@ class Ratio:
         """
         y, weights = self._y, weights * self.answered
         residuals = y - self._x * (weights @ y) / (weights @ self._x or 1)
-        terms = np.array([np.ones_like(y), y, abs(y), y**2, residuals, residuals**2]) * weights
+        terms = [np.ones_like(y), y, abs(y), y**2, residuals, residuals**2]
         eligible, places = base.eligible
-        own = (terms @ eligible.members)[:, places]
-        own = np.where(own[2] > 0, own, terms.sum(axis=1)[:, None])
+        by_cell = scale_rows(eligible.members, weights).T
+        own = np.array([by_cell @ term for term in terms])[:, places]
+        own = np.where(own[2] > 0, own, [[weights @ term] for term in terms])
         people, total, size, square, residual, residual_square = own
         with np.errstate(divide="ignore", invalid="ignore"):
             value = np.where(size > 0, square / size, 1)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from companion._core import checks
-from companion._core.arrays import Booleans, Floats, Integers, Seed
+from companion._core.arrays import Booleans, Integers, Seed
 from companion._core.columns import Columns
 from companion.designs.cells import Cells, combine
 from companion.designs.custom import Custom, Function, rewinding
@@ -18,30 +18,17 @@ from companion.designs.grids import MARGIN, Factor, Grid, Where, filters
 from companion.designs.quantiles import Quantile
 from companion.designs.ratios import Ratio
 from companion.designs.regression import Regression
-from companion.designs.variance import Sparse
 
 # Cells are worked in blocks, so that no array holds many more numbers than this.
 NUMBERS_AT_ONCE = 2_000_000
 
 
-class Statistic(Protocol):
-    """Something to estimate in each cell.
+Statistic = Ratio | Quantile
+"""Something to ``measure`` in each cell, which rests on its ``members``.
 
-    Its ``grid`` holds the people who answered, and may add a last factor, such as the answers,
-    which gives each cell several rows. ``outcomes`` holds the variables that it totals.
-    """
-
-    @property
-    def grid(self) -> Grid: ...
-    @property
-    def outcomes(self) -> list[Floats]: ...
-    @property
-    def rows_per_cell(self) -> int: ...
-
-    def members(self, cells: Integers) -> Sparse:
-        """Mark the people that each of some cells rests on."""
-
-    def measure(self, estimator: Estimator, cells: Integers, level: float) -> Measured: ...
+Its ``grid`` holds the people who answered, and may add a last factor, such as the answers, which
+gives each cell several rows. ``outcomes`` holds the variables that it totals.
+"""
 
 
 @dataclass(frozen=True)

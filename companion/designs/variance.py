@@ -26,18 +26,18 @@ def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
     if not sparse.issparse(matrix):
         return matrix * factors[:, None]
     by_column = matrix.tocsc()
-    return _with_entries(by_column, by_column.data * factors.take(by_column.indices))
+    return with_entries(by_column, by_column.data * factors.take(by_column.indices))
 
 
 def scale_columns(matrix: Sparse, factors: Floats) -> Sparse:
     """Multiply each column by its factor."""
     by_column = matrix.tocsc()
-    return _with_entries(by_column, by_column.data * factors.repeat(np.diff(by_column.indptr)))
+    return with_entries(by_column, by_column.data * factors.repeat(np.diff(by_column.indptr)))
 
 
 def squared(matrix: Matrix) -> Matrix:
     """Square each entry. A sparse array's own ``power`` would first sort every column."""
-    return _with_entries(matrix, matrix.data**2) if sparse.issparse(matrix) else matrix**2
+    return with_entries(matrix, matrix.data**2) if sparse.issparse(matrix) else matrix**2
 
 
 def products(by_row: Matrix, by_column: Matrix) -> Floats:
@@ -46,7 +46,7 @@ def products(by_row: Matrix, by_column: Matrix) -> Floats:
     return (found.toarray() if sparse.issparse(found) else found).T
 
 
-def _with_entries(matrix: Sparse, entries: Floats) -> Sparse:
+def with_entries(matrix: Sparse, entries: Floats) -> Sparse:
     twin = copy.copy(matrix)  # which spares SciPy's checks of the indices
     twin.data = entries
     return twin
@@ -134,9 +134,9 @@ class Plan:
         lengths, used = np.einsum("ij,ij->i", basis, basis), []
         for a in np.multiply(loadings.T, self._scales, order="C"):
             if into_clusters is None:  # each person is a cluster, which spares a product
-                raw, strata = a**2 @ lengths, _with_entries(into_strata, a) @ basis
+                raw, strata = a**2 @ lengths, with_entries(into_strata, a) @ basis
             else:
-                clusters = _with_entries(into_clusters, a) @ basis
+                clusters = with_entries(into_clusters, a) @ basis
                 raw, strata = np.vdot(clusters, clusters), into_strata @ clusters
             used.append(raw - (self._centring @ strata**2).sum())
         return np.array(used)

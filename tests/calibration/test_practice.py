@@ -83,7 +83,7 @@ def test_each_poll_may_have_its_own_shares():
         ({"known": KNOWN, "by": "region"}, "no shares"),
         ({"known": KNOWN, "weight_bounds": (1, 5)}, "No weights within"),
         ({"known": KNOWN, "weight_bounds": (5, 1)}, "two rising numbers"),
-        ({"known": KNOWN, "weight_bounds": (6, 9), "bounds": (0.9, 1.1)}, "all the bounds"),
+        ({"known": KNOWN, "weight_bounds": (6, 9), "bounds": (0.9, 1.1)}, "within the bounds"),
         ({"known": KNOWN, "weight_bounds": (5, 20), "method": "logit"}, "every starting weight"),
         ({"known": KNOWN, "same_within": "house"}, "no column 'house'"),
     ],

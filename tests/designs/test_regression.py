@@ -99,6 +99,14 @@ def test_rare_levels_of_a_skewed_outcome_keep_the_size_of_their_tests():
     assert (tests["joint_p_value"] < 0.05).mean() < most
 
 
+def test_a_rare_level_does_not_hide_an_effect_among_the_common_ones():
+    level = np.repeat(range(3), [200, 200, 2])
+    y = np.random.default_rng(1).normal(level == 1)
+    table = cp.Design(pd.DataFrame({"level": level, "y": y})).regress("y ~ C(level)")
+    assert table["df"].iloc[2] < 2
+    assert table["joint_p_value"].iloc[1] < 1e-6
+
+
 def test_with_modelled_totals_a_saturated_regression_is_the_table_of_means():
     sample = labour_force()
     design = cp.calibrate(design_of(sample), draws_for(sample), domain="state")
