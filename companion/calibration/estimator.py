@@ -223,7 +223,7 @@ class CalibratedEstimator(Estimator):
 def solved(constraints: Constraints, targets: Floats, adjustment: Adjustment | None) -> Floats:
     if (weights := constraints.reweighting.solve(targets, adjustment)) is None:
         raise ValueError(
-            "No weights within the bounds meet the totals (raking's lower bound is 0). Widen the "
+            "No weights within the bounds, and the method's range, meet the totals. Widen the "
             "bounds, or merge the domains or labels that have few people."
         )
     return weights

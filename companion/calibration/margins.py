@@ -180,7 +180,7 @@ def _lined_up(given: pd.Series, labels: list[Any], role: str, holder: str = "the
     targets = checks.numbers(given, minimum=0)
     # A label that nobody has, in the sample or the population, asks for nothing.
     needed = (targets > 0) | given.index.map(as_text).isin([as_text(x) for x in labels])
-    role += ", whose every label needs someone in the sample," * (holder == "the sample")
+    role += " (whose every label needs someone in the sample)" * (holder == "the sample")
     checks.same_labels(map(as_text, labels), map(as_text, given.index[needed]), (holder, role))
     return targets[needed][positions(labels, given.index[needed], role)]
 

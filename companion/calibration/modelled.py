@@ -135,7 +135,7 @@ class ModelledEstimator(CalibratedEstimator):
             raise ValueError(
                 f"The weights do not meet the totals {checks.listed(unmet)}, whose domains have "
                 "too small a sample, so no replicate weights would give this design's estimates. "
-                "Merge those domains with others, or calibrate with bounds= to make each meet them."
+                "Merge those domains, or make each meet them with bounds=(-np.inf, np.inf)."
             )
         return super().released(count, rng)
 
