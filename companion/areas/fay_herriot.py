@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import special
 
 from companion._core import checks
-from companion._core.arrays import ROUNDING, Floats, Seed
+from companion._core.arrays import ROUNDING, Floats, Seed, inverse_root
 from companion.areas.layout import covariate_matrix
 from companion.areas.results import Estimates, FayHerriotFit
 from companion.designs.cells import Cells
@@ -137,7 +137,7 @@ class _GivenSigma:
         self.sd, self.x = sd, x
         self.shrinkage = 1 / (1 + sd**2 * precision)
         weights = self.shrinkage * precision
-        self.root = np.linalg.inv(np.linalg.cholesky(x.T * weights @ x))
+        self.root = inverse_root(x.T * weights @ x)
         self.coefficients = self.root.T @ self.root @ (weights * y @ x)
         residuals = y - x @ self.coefficients
         self.means = y - self.shrinkage * residuals
