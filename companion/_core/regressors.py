@@ -14,6 +14,10 @@ from companion._core.arrays import Floats, Integers, indicators
 MOST_CODES = 15
 """A numeric column with no more distinct values than this may be a code, and not an amount."""
 
+MOST_LEVELS = 500
+SEVERAL = 5
+"""So many people do not give the same number by chance."""
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -82,6 +86,17 @@ def holds_numbers(column: pd.Series) -> bool:
 def may_be_codes(values: Floats) -> bool:
     """Say whether numbers have so few distinct values that they may only name categories."""
     return len(pd.unique(values[~np.isnan(values)])) <= MOST_CODES
+
+
+def are_repeated(numbers: Floats) -> bool:
+    """Say whether several people gave each number on average, as they do from a printed list."""
+    return len(numbers) >= SEVERAL * len(pd.unique(numbers))
+
+
+def are_whole_codes(numbers: Floats) -> bool:
+    """Say whether over 15 whole numbers recur so often that they may name states, say, or jobs."""
+    is_list = MOST_CODES < len(pd.unique(numbers)) <= MOST_LEVELS and are_repeated(numbers)
+    return is_list and not (numbers % 1).any()
 
 
 def collinear(matrix: Floats) -> Integers:

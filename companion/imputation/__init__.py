@@ -1,7 +1,7 @@
 """Part I: imputation across many surveys, and pooling.
 
 Input     `impute` checks the options, and reads the `items`, `skips` and the rest into a `study`.
-Models    `faults` and `undeclared` skips are refused; `fitting` runs the `chained` or `normal` one.
+Models    `faults` are refused, and `fitting` runs the `chained` or `normal` one.
 Results   `results` holds the imputations, and offers `summaries`, `hiding` and `plots`.
 Pooling   `pooling` matches the labels of an analysis of your own, and applies Rubin's rules.
 """

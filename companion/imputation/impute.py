@@ -8,7 +8,7 @@ import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Seed
-from companion.imputation import skips, undeclared
+from companion.imputation import faults, skips
 from companion.imputation.fitting import METHODS, MODELS
 from companion.imputation.items import NOT_ANSWERED, NOT_APPLICABLE, NOT_ASKED, read_item
 from companion.imputation.results import Imputations
@@ -135,6 +135,7 @@ def impute(
     Notes
     -----
     A leaf of the tree holds at least ten respondents, so a pattern among fewer is smoothed over.
+    An answer that a handful gave is imputed too often if there are many more predictors than cases.
 
     The limits are 100 items, 500 levels an item, 50 million answers, 1,000 imputations and 250
     million imputed values. The chained model also refuses a job whose working arrays would pass 500
@@ -224,7 +225,7 @@ def impute(
     blanks = sum(int(item.wanted.sum()) for item in study.items)
     checks.within_limit(m * blanks, MOST_IMPUTED_VALUES, "imputed values", "Lower m.")
     if model == "chained":
-        undeclared.refuse_undeclared(read, frame[predictors], list(applies))
+        faults.refuse_undeclared(read, frame[predictors], list(applies))
 
     fit = METHODS[method](study, m, checks.generator(rng))
     seen = items + ([] if stacked else checks.as_list(survey)) + covariates + predictors

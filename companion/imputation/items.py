@@ -13,13 +13,10 @@ from pandas.api import types
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers
 from companion._core.conditions import Expression
-from companion._core.regressors import MOST_CODES, holds_numbers
+from companion._core.regressors import MOST_CODES, MOST_LEVELS, SEVERAL, holds_numbers
 
 REASONS = ("answered", "not answered", "not asked", "not applicable")
 ANSWERED, NOT_ANSWERED, NOT_ASKED, NOT_APPLICABLE = range(4)
-MOST_LEVELS = 500
-SEVERAL = 5
-"""So many people do not give the same number by chance."""
 
 
 class Condition(NamedTuple):
@@ -89,6 +86,14 @@ class Item:
     def is_boolean(self) -> bool:
         return self.levels is not None and self.levels.categories.inferred_type == "boolean"
 
+    def label(self, answer: Any) -> Any:
+        """Name the item's mean or a level's share. A false answer needs no row of its own."""
+        if self.levels is None:
+            return self.name
+        if isinstance(answer, bool | np.bool_):
+            return self.name if answer else None
+        return f"{self.name}={answer}"
+
     def of(self, people: Integers) -> "Item":
         """Keep some people."""
         answers, reasons = self.answers[people], self.reasons[people]
@@ -103,17 +108,6 @@ class Item:
             return pd.Categorical.from_codes(codes, dtype=self.levels)
         dtype = "boolean" if self.dtype == np.dtype(bool) and (codes < 0).any() else self.dtype
         return pd.Series(self.levels.categories, dtype=dtype).array.take(codes, allow_fill=True)
-
-
-def are_repeated(numbers: Floats) -> bool:
-    """Say whether several people gave each number on average, as they do from a printed list."""
-    return len(numbers) >= SEVERAL * len(pd.unique(numbers))
-
-
-def are_whole_codes(numbers: Floats) -> bool:
-    """Say whether over 15 whole numbers recur so often that they may name states, say, or jobs."""
-    is_list = MOST_CODES < len(pd.unique(numbers)) <= MOST_LEVELS and are_repeated(numbers)
-    return is_list and not (numbers % 1).any()
 
 
 def count_together(first: Booleans, second: Booleans | None = None) -> Floats:

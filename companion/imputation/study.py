@@ -8,8 +8,14 @@ import pandas as pd
 from companion._core import checks
 from companion._core.arrays import Floats, Integers, varying_groups
 from companion._core.chains import Convergence
-from companion._core.regressors import Terms, collinear, design_matrix, holds_numbers
-from companion.imputation.items import Item, are_whole_codes
+from companion._core.regressors import (
+    Terms,
+    are_whole_codes,
+    collinear,
+    design_matrix,
+    holds_numbers,
+)
+from companion.imputation.items import Item
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,7 @@ from scipy.sparse.linalg import splu
 
 from companion._core import checks
 from companion._core.arrays import ROUNDING, Booleans, Floats, Integers, indicators, varying_groups
-from companion._core.regressors import MOST_CODES
-from companion.imputation.items import are_whole_codes
+from companion._core.regressors import MOST_CODES, are_whole_codes
 
 if TYPE_CHECKING:
     from companion.imputed.completed import CompletedSets

@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from matplotlib import pyplot as plt
 from scipy import linalg, special, stats
 
@@ -12,6 +14,7 @@ import companion as cp
 from companion.imputation.chained import sampler, variances
 from companion.imputation.chained.conditionals import discriminant_order
 from companion.imputation.chained.multilevel import Multilevel
+from companion.imputation.chained.regressions import splits
 from tests.imputation.surveys import polls, with_blanks
 
 
@@ -58,6 +61,29 @@ def test_a_learnt_variance_has_the_posterior_that_quadrature_gives(rng):
     exact = np.average(grid, weights=density * stats.norm.pdf(grid, -2))
     assert found.mean() == pytest.approx(exact, abs=0.01)
     assert found.draw(rng, (10_000,)).mean() == pytest.approx(exact, abs=0.04)
+
+
+def test_the_variances_of_duplicated_predictors_settle_and_do_not_swing(rng):
+    surveys, copies = 60, 2
+    x = np.ones((surveys, 400, 1 + copies))
+    x[..., 1:] = rng.normal(size=(surveys, 400, 1))
+    y = rng.normal(rng.normal(0, 0.5, (surveys, 1)) * x[..., 1])
+    groups, asked = np.arange(1 + copies), np.arange(surveys)
+    model = Multilevel(np.zeros(1), groups, 0 * groups, np.ones((surveys, 1)), asked)
+    for _ in range(6):
+        model.factor((x.mT @ x)[None])
+        model.move(model.step((x.mT @ (y[..., None] - x @ model.theta[0, ..., None]))[None]))
+        model.learn_variances(0)
+    slopes = (x[..., 1] * y).sum(axis=1) / (x[..., 1] ** 2).sum(axis=1)
+    total = np.exp(2 * model._log_between[0, 1:]).sum() ** 0.5
+    assert total == pytest.approx(slopes.std(), rel=0.1)
+
+
+@given(st.lists(st.integers(1, 500), min_size=2, max_size=12).map(np.array))
+def test_the_splits_cut_once_between_each_pair_of_categories_and_first_near_the_middle(counts):
+    found, below = splits(counts), counts.cumsum()[:-1]
+    assert sorted(cut for _, cut, _ in found) == list(range(1, len(counts)))
+    assert found[0] == (0, 1 + abs(2 * below - counts.sum()).argmin(), len(counts))
 
 
 def test_the_order_is_that_of_fisher_s_discriminant():
@@ -115,8 +141,8 @@ def test_a_subgroup_keeps_its_own_trend_and_the_plot_shows_it(rng):
     completed, _, observed = imputed.plot_means("yes", by="young").lines[3:]
     young = design.mean("yes", by="poll", where="young")["estimate"]
     np.testing.assert_allclose(completed.get_ydata(), young)
-    given = frame[frame["young"]].groupby("poll")["yes"].mean().astype(float)
-    np.testing.assert_allclose(observed.get_ydata(), given)
+    answered = frame[frame["young"]].groupby("poll")["yes"].mean().astype(float)
+    np.testing.assert_allclose(observed.get_ydata(), answered)
     plt.close("all")
 
 
@@ -280,6 +306,16 @@ def test_an_item_may_have_hundreds_of_levels_and_rare_ones_stay_rare(rng):
     assert errors.to_numpy().std() == pytest.approx(2**0.5, abs=0.2)
 
 
+def test_the_chains_do_not_inflate_a_rare_answer(rng):
+    def share():
+        frame = pd.DataFrame(rng.normal(size=(900, 5)))
+        frame["yes"] = np.r_[np.arange(300) < 4, [np.nan] * 600]
+        return cp.impute(frame, rng=rng).traces["yes"].mean()
+
+    # Traces come before any borrowing. Normal draws about the mode would give 2.4%.
+    assert np.mean([share() for _ in range(8)]) == pytest.approx(4.5 / 300, rel=0.3)
+
+
 def test_a_long_list_of_clusters_keeps_their_differences(rng):
     cluster = np.repeat(np.arange(1000), 10)
     effects = rng.normal(size=1000)
@@ -294,9 +330,9 @@ def test_a_rare_answer_that_few_clusters_give_stays_as_rare_in_a_long_run(rng):
     yes = rng.random(18_000) < special.expit(-7 + 2.2 * rng.normal(size=300)[cluster])
     frame = pd.DataFrame({"cluster": pd.Categorical(cluster), "yes": blanked(yes * 1, 0.3, rng)})
     filled = cp.impute(frame, predictors="cluster", m=200, rng=rng).values("yes")
-    given = frame.groupby(cluster)["yes"].mean().to_numpy()[cluster[filled.index]].sum()
+    answered = frame.groupby(cluster)["yes"].mean().to_numpy()[cluster[filled.index]].sum()
     # With a flat prior on the overall rate, the predicted count is about the respondents'.
-    assert filled.sum().mean() == pytest.approx(given, abs=given**0.5)
+    assert filled.sum().mean() == pytest.approx(answered, abs=answered**0.5)
 
 
 @pytest.mark.parametrize(("cases", "people", "sd"), [(0, 60, 2), (1, 60, 1), (9, 10, 2), (5, 9, 1)])

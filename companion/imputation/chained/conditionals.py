@@ -7,11 +7,12 @@ from scipy import linalg
 from scipy.sparse import csgraph
 
 from companion._core.arrays import Booleans, Floats, Integers, indicators
+from companion._core.regressors import are_whole_codes
 from companion.imputation.chained.neighbours import Neighbours, Scale
 from companion.imputation.chained.regressions import Coefficients, Line, Logits, People
 from companion.imputation.chained.terms import Coding, Predictors, roughness
 from companion.imputation.chained.variances import Blend
-from companion.imputation.items import NOT_ANSWERED, Item, are_whole_codes, count_together
+from companion.imputation.items import NOT_ANSWERED, Item, count_together
 
 _TIGHT = 0.9  # the correlation, or the share of blanks in common, that makes two items partners
 _MOST_PATTERNS = 8  # each costs a regression of its own

@@ -13,8 +13,9 @@ import numpy as np
 from scipy import special
 
 from companion._core.arrays import Floats, Integers
+from companion._core.regressors import are_repeated
 from companion.imputation.chained.terms import Predictors, normal_scores
-from companion.imputation.items import Item, are_repeated
+from companion.imputation.items import Item
 
 _FEWEST_IN_A_LEAF = 10
 

@@ -10,12 +10,11 @@ import pandas as pd
 from companion._core.arrays import Booleans, Floats, Integers, varying_groups
 from companion._core.chains import Convergence, Draws, Standard, run_chains
 from companion._core.regressors import MOST_CODES
-from companion.imputation import summaries
 from companion.imputation.chained.conditionals import Conditional, plan
 from companion.imputation.chained.regressions import Coefficients
-from companion.imputation.chained.routing import Routing
 from companion.imputation.chained.terms import ChainTerms
 from companion.imputation.items import NOT_ANSWERED, Item
+from companion.imputation.skips import Routing
 from companion.imputation.study import Fit, Study
 
 _CHAINS = 4
@@ -231,7 +230,7 @@ class Sweeps:
                 continue
             own = self._terms.items[name]
             for code in own.coding.levels[own.commonest[:MOST_CODES]]:
-                if (label := summaries.label(item, item.levels.categories[int(code)])) is not None:
+                if (label := item.label(item.levels.categories[int(code)])) is not None:
                     yield label, (values == code).sum(axis=1) / counts
 
     def _shift(self) -> None:

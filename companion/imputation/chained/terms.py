@@ -9,8 +9,8 @@ from scipy import special
 
 from companion._core import checks
 from companion._core.arrays import Booleans, Floats, Integers, indicators
-from companion._core.regressors import may_be_codes
-from companion.imputation.items import NOT_APPLICABLE, SEVERAL, Item, are_whole_codes
+from companion._core.regressors import SEVERAL, are_whole_codes, may_be_codes
+from companion.imputation.items import NOT_APPLICABLE, Item
 from companion.imputation.study import Study
 
 _MOST_INDICATORS = 20  # a longer list of levels has a shrunken effect for each

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from companion._core.arrays import Floats, Integers, batches
+from companion._core.arrays import Floats, Integers, sd_log_likelihood
 
 LONGEST_STEP = 1.5  # in log odds, over which a quadratic stands in for the log likelihood
 _TYPICAL_LEVEL_SD = 0.2
@@ -39,17 +39,13 @@ def learn(
 ) -> LogSd:
     """Find the posterior of each group's log sd, whose prior is normal about ``typical``.
 
-    An effect e has the log likelihood ``score * e - precision * e**2 / 2``. Under the prior
-    precision t, twice its log evidence is score^2 / (precision + t) + log(t / (precision + t)).
+    An effect e has the log likelihood ``score * e - precision * e**2 / 2``.
     The two arrays have the shape (..., repeats, terms), and ``members`` marks each term's group.
     """
     grid = np.add.outer(_OFFSETS, centre)
-    prior_precisions = (np.exp(-2 * grid) @ members.T)[..., None, :]
-    fits = []
-    for points in batches(len(grid), score.size):
-        total = precision + prior_precisions[points]
-        fits.append((score**2 / total + np.log(prior_precisions[points] / total)).sum(axis=-2))
-    log_weights = np.moveaxis(np.concatenate(fits) @ members - (grid - typical) ** 2, 0, -1) / 2
+    sds = (np.exp(grid) @ members.T)[..., None, :]
+    fits = [sd_log_likelihood(sd, precision, score).sum(axis=-2) for sd in sds]
+    log_weights = np.moveaxis(np.array(fits) @ members - (grid - typical) ** 2 / 2, 0, -1)
     return LogSd(centre, special.softmax(log_weights + np.log(np.gradient(_OFFSETS)), axis=-1))
 
 
