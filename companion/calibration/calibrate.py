@@ -136,7 +136,7 @@ def calibrate(
 
     **Small domains.** Count a domain's totals, with its population as one. In a sample of clusters
     or households, or with replicate weights, those with under 250 people for each total are small,
-    if their totals together outnumber the square root of the sample's clusters. In any sample, a
+    if their totals together outnumber the square root of the sample's size. In any sample, a
     domain is small if it has under 5 clusters or people for each total and its weights would be
     over 2% negative. Its people then keep their weights, and the gap to its totals is divided among
     a table's cells by the whole sample's regression, so that tables add up. Quantiles and

@@ -241,16 +241,16 @@ def small_domains(
 
     Doing so is a separate regression estimator in each domain. In a sample of clusters it has a
     ratio bias, which matters below 250 people for each total, counting the population as one. The
-    biases of D such domains with T totals each add up, to about T D / (3 sqrt(clusters)) national
-    standard errors. Any domain with under five clusters or people for each total is also spared
-    weights that would be over 2% negative.
+    biases of D such domains with T totals each add up: among households, to about
+    T D / (2 sqrt(people)) national standard errors. Any domain with under five clusters or people
+    for each total is also spared weights that would be over 2% negative.
     """
     factor, totals = domains.factor, domains.terms.shape[1]
     people = factor.sums(np.sign(domains.weights))
     pairs = np.unique((clusters * len(people) + factor.codes)[domains.weights > 0])
     units = np.bincount(pairs % len(people), minlength=len(people))
     biased = clustered & (people < 250 * totals)
-    small = biased & (totals * biased.sum() > np.sqrt(units.sum()))
+    small = biased & (totals * biased.sum() > np.sqrt(people.sum()))
     if (few := ~small & (units < 5 * totals)).any():
         own = Synthetic.of(domains, constraints, np.zeros_like(small))
         start, y = constraints.reweighting.start, constraints.reweighting.y

@@ -392,8 +392,10 @@ class Tables:
         pandas.DataFrame
             A row for each coefficient, with the columns of `total`. An indicator's ``n`` is the
             smaller of its level and the reference level. ``p_value`` tests that a coefficient is
-            zero. ``joint_p_value`` tests that all the coefficients of its term are, by Wald's F or,
-            with imputations, by Li, Raghunathan and Rubin's D1.
+            zero. ``joint_p_value`` tests that all the coefficients of its term are, by Korn and
+            Graubard's adjusted Wald F or, with imputations, by Li, Raghunathan and Rubin's D1.
+            Limits and tests are more cautious than R's where a coefficient rests on few clusters,
+            or where a rare level of a long-tailed outcome shows less spread than the whole sample.
 
         Examples
         --------
