@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from companion._core import checks
@@ -161,6 +161,7 @@ def test_every_float_type_reads_as_the_typed_decimals(dtype, then):
 
 
 @given(st.integers(-999_999, 999_999), st.integers(0, 9))
+@example(976_565, 9)  # just above 2^-10, where seven digits do not survive
 def test_six_digits_survive_single_precision(digits, places):
     typed = float(f"{digits}e-{places}")
     assert checks.numbers(column(typed, dtype="float32")).item() == typed

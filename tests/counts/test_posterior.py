@@ -8,6 +8,7 @@ import companion as cp
 from companion._core import intervals
 from companion._core.chains import Standard
 from companion.counts import kernels
+from companion.counts.posterior import default_prior, hidden_variance
 from tests.counts.tables import (
     YES,
     allowed_cells,
@@ -228,8 +229,11 @@ def test_answers_copied_from_single_donors_do_not_count_twice():
     answers = np.random.default_rng(1).random(100) < 0.5
     people = pd.DataFrame({"group": [*range(100)] * 2, "b": [*answers, *[None] * 100]})
     variance = answers.var()
-    corrected = cp.fit_table(people, questions=["group", "b"], rng=1).probability(b=True)
+    fit = cp.fit_table(people, questions=["group", "b"], rng=1)
+    corrected = fit.probability(b=True)
     assert corrected.standard_error == pytest.approx(np.sqrt(variance / 100), rel=chance(0.7, 4000))
+    unshifted = fit.sensitivity(b=True, towards={"b": False}, values=1).table["standard_error"]
+    assert unshifted.item() == pytest.approx(np.sqrt(variance / 100), rel=chance(0.7, 2000, 4000))
     # A prior that the caller chose is left as it is.
     stated = cp.fit_table(people, prior=1 / 200, rng=1).probability(b=True)
     assert stated.standard_error == pytest.approx(np.sqrt(variance / 202), rel=chance(0.7, 4000))
@@ -240,3 +244,32 @@ def test_people_who_resemble_nobody_are_not_pulled_towards_equal_shares():
     people = pd.DataFrame({"group": range(100), "b": answers})
     fit = cp.fit_table(people, questions=["group", "b"], rng=1)
     assert fit.probability(b=True).estimate == pytest.approx(0.1, abs=0.015)  # and not 0.3
+
+
+def test_the_hidden_variance_is_its_formula():
+    # In groups x and y, d = 2 answer and u = 3 do not. Half of those six are imputed an x.
+    counts = two_questions({"xx": 2, "x?": 3, "yy": 2, "y?": 3, "zy": 10})
+    table = cp.fit_table(counts, counts="count", rng=1)._table
+    event = table.event({"b": "x"}, None, {})
+    draws = np.tile([0.25, 0, 0, 0.25, 0, 0.5], (80, 1))
+    d, u, v, n = 2, 3, 1 / 4, 20
+    each_group = 2 * v * u * (d + u) / (d * (d + 1))
+    found = hidden_variance(table.reports, event, draws, np.random.default_rng(1))
+    assert found == pytest.approx(2 * each_group / n**2)
+
+
+@pytest.mark.parametrize(
+    ("counts", "weights"),
+    [({"xx": 7, "yy": 1}, [1, 1, 1, 1]), ({"xx": 3, "yy": 1}, [4 * 4, 4 * 2, 2 * 4, 2 * 2])],
+)
+def test_the_default_prior_is_even_at_two_people_a_cell_and_follows_margins_at_one(counts, weights):
+    table = cp.fit_table(two_questions(counts), counts="count", rng=1)._table
+    prior = default_prior(table.reports, table.possible)
+    assert prior == pytest.approx(np.divide(weights, sum(weights)))
+
+
+def test_a_fraction_of_a_person_is_imputed_in_one_piece():
+    """Spread over its cells, it would add nothing to the variance between imputations."""
+    counts = two_questions({"xx": 5, "xy": 5, "yy": 5, "x?": 0.5})
+    tables = cp.fit_table(counts, counts="count", design_effect=1, rng=1).completed(100, rng=1)
+    assert set(tables.loc[("x", "x")]) == {5, 5.5}

@@ -141,12 +141,18 @@ def test_bad_formulas_are_explained(formula, message):
         cp.Design(PEOPLE).regress(formula)
 
 
-@pytest.mark.parametrize("rare", [10, 50, 100])
-@pytest.mark.parametrize("common", [40, 50, 60, 70])
+@pytest.mark.parametrize("rare", [1, 10, 50])
+@pytest.mark.parametrize("common", [5, 8, 10, 14])
 def test_a_small_group_far_from_a_rare_outcome_has_its_own_log_odds(rare, common):
     """Newton's steps swing across this solution for ever, unless they are shortened."""
-    counts = [rare, 10_000 - rare, common, 100 - common]
+    counts = [rare, 10_000 - rare, common, 20 - common]
     frame = pd.DataFrame({"y": [1, 0, 1, 0], "x": [0, 0, 1, 1]})
     table = cp.Design(frame.loc[frame.index.repeat(counts)]).regress("y ~ x", family="binomial")
     log_odds = np.log(np.divide(counts[::2], counts[1::2]))
     assert_allclose(table["estimate"].cumsum(), log_odds, atol=1e-9)
+
+
+def test_a_coefficient_rests_on_the_smaller_of_the_groups_that_it_compares():
+    frame = PEOPLE.assign(a=np.repeat(["p", "q", "r"], [7, 4, 189]))
+    people = cp.Design(frame).regress("y ~ a + x")["n"]
+    assert people.to_dict() == {"Intercept": 7, "a[T.q]": 4, "a[T.r]": 7, "x": 200}

@@ -421,6 +421,12 @@ def test_a_rounded_interval_holds_the_exact_one(estimate, error, step):
     assert cell["low"] - 1e-6 <= exact[2] and exact[3] <= cell["high"] + 1e-6
 
 
+def test_no_column_keeps_the_digits_that_rounding_hid():
+    table = by_hand().assign(effective_n=123.456, estimate=1234.5)
+    cell = cp.publish(table, round_to=100).table.loc["sound"]
+    assert cell[["estimate", "cv", "effective_n"]].tolist() == [1200, 0.041, 123]
+
+
 @pytest.mark.parametrize("name", ["t.xlsx", "t.csv", "t.html"])
 def test_a_failed_write_leaves_the_old_file_whole(name, tmp_path, monkeypatch):
     path = tmp_path / name
