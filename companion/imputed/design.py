@@ -114,7 +114,7 @@ class ImputedDesign(Tables):
             "population": population,
             "replicates": replicates,
         }
-        layout = roles | {"lonely": lonely, "replicate_scale": replicate_scale, "df": df}
+        layout: dict[str, Any] = dict(roles, lonely=lonely, replicate_scale=replicate_scale, df=df)
         design = Design(self._sets.frames[0], **layout)
         for role, names in roles.items():
             may_differ = role in ("weights", "replicates") and not self._sets.recorded
