@@ -9,8 +9,8 @@ import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Seed
+from companion._core.chains import run_each
 from companion._core.display import Displayed
-from companion._core.jobs import run_each
 
 _COLUMNS = ["estimate", "low", "high", "truth"]
 

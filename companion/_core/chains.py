@@ -1,10 +1,13 @@
-"""Run Markov chains until they have converged, or say that they have not."""
+"""Run Markov chains until they have converged, and independent fits side by side.
+
+Both go through joblib, and give the same numbers on any workers.
+"""
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import joblib
 import numpy as np
@@ -12,8 +15,9 @@ from scipy import special
 
 from companion._core import checks
 from companion._core.arrays import ROUNDING, Floats, batches
-from companion._core.jobs import progress_bar
+from companion._core.display import progress_bar
 
+T = TypeVar("T")
 Draws: TypeAlias = dict[str, Floats]
 """Arrays by name, each of shape (chains, steps, ...)."""
 
@@ -133,6 +137,24 @@ def run_chains(
             growth = np.clip(1.3 * standard.ess / max(convergence.ess, 1), 1.5, most_growth)
             steps = min(math.ceil(steps * growth), most_steps)
             warmup = round(steps * warmup_share)
+
+
+def run_each(
+    job: Callable[..., T],
+    inputs: Sequence[Sequence[Any]],
+    rng: np.random.Generator,
+    description: str,
+    workers: int | None = None,
+) -> list[T]:
+    """Call ``job(*arguments, generator)`` for each row of inputs, each with its own generator."""
+    pairs = zip(inputs, rng.spawn(len(inputs)), strict=True)
+    tasks = (joblib.delayed(job)(*arguments, generator) for arguments, generator in pairs)
+    results = []
+    with progress_bar(len(inputs), description) as bar:
+        for result in joblib.Parallel(n_jobs=workers, return_as="generator")(tasks):
+            results.append(result)
+            bar.update()
+    return results
 
 
 def thinned(draws: Floats, count: int) -> Floats:

@@ -1,10 +1,14 @@
-"""Show a result as a heading over a table, in a terminal and in a notebook."""
+"""What users see: a result as a heading over a table, the axes of a plot, and a progress bar."""
 
 import html
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
+from tqdm import tqdm
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Displayed(ABC):
@@ -31,3 +35,15 @@ class Displayed(ABC):
 def without_mathematics(markup: str) -> str:
     """Stop a notebook from reading a label such as "$10 to $20" as an equation."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
+
+
+def axes(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
+    """Use the caller's axes, or else start a figure that leaves room for its labels."""
+    import matplotlib.pyplot as plt  # slow to import, and only plots need it
+
+    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+
+
+def progress_bar(total: int, description: str) -> tqdm:
+    """Make a bar that appears only once a job has lasted a few seconds."""
+    return tqdm(total=total, desc=description, delay=3, leave=False)

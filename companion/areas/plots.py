@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from companion import colors
-from companion._core.plots import axes
+from companion._core.display import axes
 
 
 def shrinkage(areas: pd.DataFrame, across: str, labels: tuple[str, str], ax: Axes | None) -> Axes:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from companion import colors
 from companion._core import checks, intervals
 from companion._core.arrays import Floats
-from companion._core.display import Displayed
+from companion._core.display import Displayed, axes
 from companion.counts.posterior import TablePosterior
 from companion.counts.reports import Event, Reports
 from companion.counts.table import CountTable, level_codes
@@ -140,8 +140,6 @@ class Sensitivity(Displayed):
         >>> curve.plot(threshold=0.85).get_ylabel()
         'P(independence=Yes)'
         """
-        from companion._core.plots import axes
-
         ax = axes(ax)
         table = self.table.sort_index()
         ax.plot(table.index, table["estimate"], color=colors.IMPUTED, label="Estimate")

@@ -7,7 +7,7 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Rectangle
 
 from companion._core import checks
-from companion._core.plots import axes
+from companion._core.display import axes
 
 _TILES = """
 AK .. .. .. .. .. .. .. .. .. ME

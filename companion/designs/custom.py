@@ -16,7 +16,7 @@ import pandas as pd
 from companion._core import checks
 from companion._core.arrays import ROUNDING, Booleans, Floats, Integers, Seed
 from companion._core.columns import Columns
-from companion._core.jobs import progress_bar
+from companion._core.display import progress_bar
 from companion.designs.cells import Cells
 from companion.designs.estimator import Estimator
 from companion.designs.grids import Factor, Grid, Where, filters

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from companion._core.jobs import run_each
+from companion._core.chains import run_each
 from companion.imputation import faults
 from companion.imputation.chained.sampler import fit_chained
 from companion.imputation.items import Item

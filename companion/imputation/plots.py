@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from companion import colors
 from companion._core.arrays import Floats
-from companion._core.plots import axes
+from companion._core.display import axes
 
 _MOST_TICKS = 60
 _LETTER_STYLE: dict[str, Any] = {

@@ -10,8 +10,8 @@ import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Floats, Seed
+from companion._core.chains import run_each
 from companion._core.display import Displayed
-from companion._core.jobs import run_each
 from companion.imputation import hiding, summaries
 from companion.imputation.items import REASONS, Item, count_together
 from companion.imputation.study import Fit, Study

@@ -11,8 +11,8 @@ from pandas.api.types import is_numeric_dtype
 
 from companion._core import checks
 from companion._core.arrays import Seed
+from companion._core.chains import run_each
 from companion._core.conditions import Recipe
-from companion._core.jobs import run_each
 from companion.areas.fit import fit_areas
 from companion.areas.results import AreaFit
 from companion.calibration.calibrate import calibrate

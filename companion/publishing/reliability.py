@@ -10,7 +10,6 @@ import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Booleans
-from companion._core.columns import tidied
 
 Rules: TypeAlias = pd.DataFrame | Sequence[Mapping[str, Any]]
 
@@ -61,7 +60,7 @@ class Rule:
         if test != "is":
             limit = checks.numbers(pd.Series([limit], [flag], name="limit")).item()
         # A footnote should say 15, and not 15.0.
-        return cls(flag, column, test, tidied(limit), bool(suppress), reason)
+        return cls(flag, column, test, checks.tidied(limit), bool(suppress), reason)
 
     @property
     def footnote(self) -> str:
