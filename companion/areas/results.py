@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
+from companion import colors
 from companion._core import checks, fab, intervals, rubin
 from companion._core.arrays import ROUNDING, Floats
 from companion._core.chains import Convergence
-from companion._core.display import Displayed
+from companion._core.display import Displayed, axes
 from companion.calibration.cells import FabCells
 from companion.designs.cells import Cells
 
@@ -185,13 +186,9 @@ class AreaFit(Displayed):
         >>> areas = cp.fit_areas(design, "food_assistance", domain="state", rng=1)
         >>> ax = areas.plot_shrinkage("food_assistance")
         """
-        from companion.areas import plots
-
         checks.one_of(variable, self.means.columns.unique(0), "variable")
         areas = self.area_summary(interval="credible").loc[variable]
-        return plots.shrinkage(
-            areas, "n", ("People sampled in the area", f"Mean of {variable}"), ax
-        )
+        return _shrinkage(areas, "n", ("People sampled in the area", f"Mean of {variable}"), ax)
 
     def _summary(self, which: str, level: float, interval: str) -> pd.DataFrame:
         tables = {x: self._beside(which, x).summary(level, interval) for x in self._direct}
@@ -284,10 +281,8 @@ class FayHerriotFit(Displayed):
         >>> fit = cp.fit_fay_herriot(schools, estimate="y", standard_error="se", rng=1)
         >>> ax = fit.plot_shrinkage()
         """
-        from companion.areas import plots
-
         labels = "Standard error of the direct estimate", "Estimate"
-        return plots.shrinkage(self.summary(interval="credible"), "direct_error", labels, ax)
+        return _shrinkage(self.summary(interval="credible"), "direct_error", labels, ax)
 
     def _describe(self) -> tuple[str, pd.DataFrame]:
         heading = (
@@ -321,3 +316,26 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
     decimals = 3 if np.isnan(smallest) else max(1 - int(np.floor(np.log10(smallest))), 0)
     digits = dict.fromkeys(table.columns, decimals) | {"cv": 3, "missing_information": 2}
     return table.drop(columns="kind", errors="ignore").round(digits)
+
+
+def _shrinkage(
+    areas: pd.DataFrame, across: str, labels: tuple[str, str], ax: "Axes | None"
+) -> "Axes":
+    """Join each area's ``direct`` estimate to the model's, against the column ``across``."""
+    from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+    ax = axes(ax)
+    areas = areas[areas[across] > 0]
+    x = areas[across]
+    ax.vlines(x, areas["direct"], areas["estimate"], color=colors.MUTED, linewidth=0.6)
+    ax.plot(x, areas["direct"], "o", color=colors.OBSERVED, mfc="white", ms=4, label="Direct")
+    ax.plot(x, areas["estimate"], "o", color=colors.IMPUTED, ms=4, label="Model")
+    if x.max() > 10 * x.min():
+        ax.set_xscale("log")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.set_xlabel(labels[0])
+    ax.set_ylabel(labels[1], parse_math=False)
+    ax.legend()
+    return ax
