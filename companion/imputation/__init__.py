@@ -2,6 +2,6 @@
 
 Input     `impute` checks the options, and reads the `items`, `skips` and the rest into a `study`.
 Models    `faults` are refused, and `fitting` runs the `chained` or `normal` one.
-Results   `results` holds the imputations, and offers `summaries`, `hiding` and `plots`.
+Results   `results` holds the imputations, and offers `diagnostics` and `plots`.
 Pooling   `pooling` matches the labels of an analysis of your own, and applies Rubin's rules.
 """

@@ -12,7 +12,7 @@ from companion._core import checks
 from companion._core.arrays import Floats, Seed
 from companion._core.chains import run_each
 from companion._core.display import Displayed
-from companion.imputation import hiding, summaries
+from companion.imputation import diagnostics
 from companion.imputation.items import REASONS, Item, count_together
 from companion.imputation.study import Fit, Study
 
@@ -281,8 +281,8 @@ class Imputations(Displayed):
             else:
                 answers = [(True, design.mean(item.name, by=_SURVEY, level=level))]
             for answer, rows in answers:
-                name = (item.name, answer) if shares else summaries.label(item, answer)
-                tables[name] = rows.assign(**summaries.response(item, survey))[_COLUMNS]
+                name = (item.name, answer) if shares else item.label(answer)
+                tables[name] = rows.assign(**diagnostics.response(item, survey))[_COLUMNS]
         return tables
 
     def _by_survey(self, tables: dict[Any, pd.DataFrame], names: list[str]) -> pd.DataFrame:
@@ -310,7 +310,7 @@ class Imputations(Displayed):
         """
         columns = [reason.replace(" ", "_") for reason in REASONS]
         tables = {
-            name: pd.DataFrame(summaries.reason_counts(item, self._study.survey), columns=columns)
+            name: pd.DataFrame(diagnostics.reason_counts(item, self._study.survey), columns=columns)
             for name, item in self._items.items()
         }
         return self._by_survey(tables, ["item"])
@@ -350,7 +350,7 @@ class Imputations(Displayed):
         >>> imputed.monotone_order().index.tolist()
         ['age', 'vote']
         """
-        return summaries.monotone_order(self._study.items)
+        return diagnostics.monotone_order(self._study.items)
 
     def hide_and_predict(
         self,
@@ -390,13 +390,15 @@ class Imputations(Displayed):
         """
         study, generator, level = self._study, checks.generator(rng), checks.level(level)
         if cells is None:
-            plans = hiding.random_plans(study, checks.whole_number(rounds, "rounds"), generator)
+            plans = diagnostics.random_plans(
+                study, checks.whole_number(rounds, "rounds"), generator
+            )
         else:
-            plans = [hiding.named_plan(study, cell) for cell in cells]
+            plans = [diagnostics.named_plan(study, cell) for cell in cells]
         if not plans:
             raise ValueError("There is nothing to hide: an item must be answered in two surveys.")
         inputs = [(study, plan, self.method, self.m, level) for plan in plans]
-        rounds_scores = run_each(hiding.predict, inputs, generator, "Fits")
+        rounds_scores = run_each(diagnostics.predict, inputs, generator, "Fits")
         rows = [{"round": k} | row for k, scores in enumerate(rounds_scores) for row in scores]
         return pd.DataFrame(rows).set_index(["round", "survey", "item"])
 
@@ -471,7 +473,7 @@ class Imputations(Displayed):
         meant = {
             label: (own, code)
             for own in self._study.items
-            for label, code in summaries.averages(own).items()
+            for label, code in diagnostics.averages(own).items()
         }
         checks.one_of(item, meant, "item")
         own, code = meant[item]
@@ -485,11 +487,11 @@ class Imputations(Displayed):
         groups = pd.concat([frame[checks.column(frame, by, "by")] for frame in self])
         groups = checks.occurring(checks.labels(groups, blanks=True))
         checks.within_limit(len(groups.categories), 12, "lines", "Merge subgroups.")
-        values = [summaries.averaged(self._completed(own, k), code) for k in range(self.m)]
+        values = [diagnostics.averaged(self._completed(own, k), code) for k in range(self.m)]
         w: Floats = np.ones(len(self.data))
         if (weights := self.weights if weights is None else weights) is not None:
             w = checks.weights(self.data[checks.column(self.data, weights, "weights")])
-        table = summaries.by_subgroup(groups, own, np.array(values), self._study.survey, w)
+        table = diagnostics.by_subgroup(groups, own, np.array(values), self._study.survey, w)
         places = surveys.to_series() if places is None else places
         return plots.subgroups(table.rename_axis([by, None]), places, label=item, ax=ax)
 
@@ -533,7 +535,7 @@ class Imputations(Displayed):
         if self.model == "chained" and column is None:
             checks.one_of(parameter, dict.fromkeys([*self.items, *self.traces]), "The trace")
             item = self._items.get(parameter)
-            meant = [parameter] if item is None else summaries.averages(item)
+            meant = [parameter] if item is None else diagnostics.averages(item)
             draws, label = self.traces.filter(meant), f"Mean of imputed {parameter}"
             if draws.empty:
                 raise ValueError(f"{parameter!r} has no blanks to impute, and so has no trace.")

@@ -215,9 +215,12 @@ def test_each_set_is_calibrated_to_its_own_draws(design, areas):
 
 
 def test_pooled_rates_are_the_pooled_totals_over_known_populations(areas, sample):
-    populations, figures = sample.groupby("state")["weight"].sum(), ["estimate", "low", "high"]
-    expected = areas.summary()[figures].div(populations, axis=0, level=1)
-    assert_frame_equal(areas.summary(rates=True)[figures], expected, rtol=1e-3)
+    populations, rates = sample.groupby("state")["weight"].sum(), areas.summary(rates=True)
+    figures, limits = ["estimate", "standard_error"], ["low", "high"]
+    expected = areas.summary()[figures + limits].div(populations, axis=0, level=1)
+    assert_frame_equal(rates[figures], expected[figures])
+    # A share has binomial limits, where a count has Poisson's. An amount has Student's either way.
+    assert_frame_equal(rates.loc["income", limits], expected.loc["income", limits])
 
 
 def test_one_fit_cannot_serve_every_set(design, areas):

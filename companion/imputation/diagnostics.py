@@ -1,4 +1,4 @@
-"""Hide answers that were given, impute them, and compare."""
+"""Check an imputation: count blanks, compare means, and predict hidden answers (chapter 4)."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -8,16 +8,75 @@ import numpy as np
 import pandas as pd
 
 from companion._core import checks, intervals
-from companion._core.arrays import Booleans, Floats
-from companion.imputation import summaries
+from companion._core.arrays import Booleans, Floats, Integers
 from companion.imputation.fitting import METHODS
-from companion.imputation.items import NOT_ASKED, Item
+from companion.imputation.items import ANSWERED, NOT_ANSWERED, NOT_ASKED, REASONS, Item
 from companion.imputation.pooling import pool
 from companion.imputation.skips import downstream
 from companion.imputation.study import Study
 
 Plan: TypeAlias = dict[str, Booleans]
 """For each of some items, the people whose answers are hidden in one fit."""
+
+
+def reason_counts(item: Item, survey: Integers) -> Integers:
+    """Count the people of each survey by the reason for their answer or blank."""
+    cells = (survey.max() + 1, len(REASONS))
+    return np.bincount(survey * cells[1] + item.reasons, minlength=np.prod(cells)).reshape(cells)
+
+
+def averages(item: Item) -> dict[str, float | None]:
+    """Name an item's means, each with the code of its level, or None if the item is numeric."""
+    if item.levels is None:
+        return {item.name: None}
+    names = [item.label(answer) for answer in item.levels.categories]
+    return {name: code for code, name in enumerate(names) if name is not None}
+
+
+def averaged(values: Floats, code: float | None) -> Floats:
+    """Give what is averaged: the values, or whether they are one level. Blanks stay blank."""
+    return values if code is None else np.where(np.isnan(values), np.nan, values == code)
+
+
+def by_subgroup(
+    groups: pd.Categorical, item: Item, values: Floats, survey: Integers, weights: Floats
+) -> pd.DataFrame:
+    """Average the observed, the imputed and the completed values, by subgroup and survey.
+
+    ``values`` has a row for each completed set, and ``groups`` lays those sets end to end.
+    """
+    m, people = values.shape
+    cells = [groups, pd.Categorical(np.tile(survey, m)), np.repeat(range(m), people)]
+    columns = {}
+    for name, rows in ("observed", item.answered), ("imputed", item.wanted), ("all", True):
+        counted = weights * rows * ~np.isnan(values)
+        sums = pd.DataFrame({"total": (counted * values).ravel(), "size": counted.ravel()})
+        sums = sums.groupby(cells, observed=False).sum()
+        means = (sums["total"] / sums["size"]).unstack()
+        columns[name], columns[f"{name}_sd"] = means.mean(axis=1), means.std(axis=1)
+    return pd.DataFrame(columns)
+
+
+def response(item: Item, survey: Integers) -> dict[str, Any]:
+    """Say of each survey whether it asked, and what share of those asked answered."""
+    counts = reason_counts(item, survey)
+    asked = counts[:, ANSWERED] + counts[:, NOT_ANSWERED]
+    return {"asked": asked > 0, "response_rate": counts[:, ANSWERED] / np.maximum(asked, 1)}
+
+
+def monotone_order(items: list[Item]) -> pd.DataFrame:
+    """Sort the items by response, and count how far the pattern is from monotone."""
+    items = sorted(items, key=lambda item: -item.answered.sum())
+    answered = np.array([item.answered for item in items])
+    reached = np.logical_or.accumulate(answered[::-1])[::-1]
+    return pd.DataFrame(
+        {
+            "missing": 1 - answered.mean(axis=1),
+            "last_answered": -np.diff(reached.sum(axis=1), append=0),
+            "holes": (reached & ~answered).sum(axis=1),
+        },
+        index=pd.Index([item.name for item in items], name="item"),
+    )
 
 
 def named_plan(study: Study, cell: tuple[Hashable, str]) -> Plan:
@@ -79,21 +138,13 @@ def _scores(item: Item, answers: Floats, fills: Floats, level: float) -> Iterato
 
     Each of those is a draw of that very number, so Rubin's rules get no variance within them.
     """
-    for label, code in summaries.averages(item).items():
-        means = pd.DataFrame(summaries.averaged(fills, code)).mean(axis=1)
-        truth, pooled = (
-            summaries.averaged(answers, code).mean(),
-            pool(means, 0 * means, level=level),
-        )
+    for label, code in averages(item).items():
+        means = pd.DataFrame(averaged(fills, code)).mean(axis=1)
+        truth, pooled = averaged(answers, code).mean(), pool(means, 0 * means, level=level)
         estimate, error, low, high = pooled.estimate, pooled.standard_error, pooled.low, pooled.high
         if code is not None and 0 < estimate < 1 and error > 0:
             low, high = intervals.on_logit_scale(estimate, error, pooled.df, level)
         elif code is not None:  # the limits stay apart even if nobody was given the level
             low, high = intervals.clopper_pearson(estimate, len(answers), level)
-        row = {
-            "estimate": estimate,
-            "standard_error": error,
-            "low": float(low),
-            "high": float(high),
-        }
-        yield {"item": label, "truth": truth, **row, "covered": bool(low <= truth <= high)}
+        row = {"item": label, "truth": truth, "estimate": estimate, "standard_error": error}
+        yield row | {"low": float(low), "high": float(high), "covered": bool(low <= truth <= high)}
