@@ -140,8 +140,8 @@ class Results:
         if not (own := weights.take(self._rows[cell])).any():
             return np.nan
         try:
-            # The copy keeps a function that sorts or changes its frame from spoiling the next call.
-            return _as_numbers(self._function(self._frames[cell].copy(deep=False), own))
+            # It gets a copy, which pandas 3 makes only of what the function changes.
+            return _as_numbers(self._function(self._frames[cell].assign(), own))
         except Exception as error:
             raise ValueError(
                 f"The statistic failed in the cell {checks.listed(self._cells[[cell]])}, under "
