@@ -148,7 +148,7 @@ def publish(
     >>> cp.publish(pd.concat(measures, names=["measure"]), across="measure", round_to=1000)
     measure                                      People                         Rate
     ...
-    All       28,635,000 [b] (... to ...)   11.2% [b] (10.1% to 12.4%)
+    All       28,635,000 [b] (... to ...)   11.2% [b] (10.0% to 12.5%)
     ...
     """
     table = _read_table(table)

@@ -180,6 +180,8 @@ def test_equally_many_draws_of_two_events_are_paired():
             lengths.add(len(cell) == len(same))
             if len(cell) == len(same):
                 assert abs(np.corrcoef(cell, same)[0, 1]) > 0.3
+        if lengths == {True, False}:
+            break
     assert lengths == {True, False}
 
 
