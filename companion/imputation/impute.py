@@ -8,8 +8,8 @@ import pandas as pd
 
 from companion._core import checks
 from companion._core.arrays import Seed
-from companion.imputation import faults, skips
-from companion.imputation.fitting import METHODS, MODELS
+from companion.imputation import skips
+from companion.imputation.fitting import METHODS, MODELS, refuse_undeclared
 from companion.imputation.items import NOT_ANSWERED, NOT_APPLICABLE, NOT_ASKED, read_item
 from companion.imputation.results import Imputations
 from companion.imputation.study import Study, read_covariates, read_predictors
@@ -225,7 +225,7 @@ def impute(
     blanks = sum(int(item.wanted.sum()) for item in study.items)
     checks.within_limit(m * blanks, MOST_IMPUTED_VALUES, "imputed values", "Lower m.")
     if model == "chained":
-        faults.refuse_undeclared(read, frame[predictors], list(applies))
+        refuse_undeclared(read, frame[predictors], list(applies))
 
     fit = METHODS[method](study, m, checks.generator(rng))
     seen = items + ([] if stacked else checks.as_list(survey)) + covariates + predictors

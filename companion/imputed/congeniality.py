@@ -34,7 +34,9 @@ _TOLERATED_ERROR = 0.5
 """In standard errors. With this much left out, a 95% interval still covers 92% of the time."""
 
 _PEOPLE_PER_LEVEL = 20
-_KEPT: "WeakKeyDictionary[CompletedSets, dict[tuple[str, bool], _Residuals]]" = WeakKeyDictionary()
+_KEPT: "WeakKeyDictionary[CompletedSets, dict[tuple[str, bool], _Unexplained]]" = (
+    WeakKeyDictionary()
+)
 
 
 def refuse_bias(
@@ -71,7 +73,7 @@ def refuse_bias(
         if not sets.is_imputed([name]):
             continue
         if (name, labelled) not in kept:
-            kept[name, labelled] = _Residuals.of(sets, name, labelled)
+            kept[name, labelled] = _Unexplained.of(sets, name, labelled)
         residuals = kept[name, labelled]
         if (bias := residuals.bias(weights)) > _TOLERATED_ERROR:
             raise ValueError(
@@ -91,7 +93,7 @@ def refuse_bias(
             )
 
 
-class _Residuals(NamedTuple):
+class _Unexplained(NamedTuple):
     """What the model's variables leave unexplained of an ``outcome``: a column, or its levels.
 
     The arrays have a row for each of the ``rows`` in which the column is not blank. ``imputed``
@@ -104,7 +106,7 @@ class _Residuals(NamedTuple):
     values: Floats
 
     @classmethod
-    def of(cls, sets: "CompletedSets", name: str, labelled: bool) -> "_Residuals":
+    def of(cls, sets: "CompletedSets", name: str, labelled: bool) -> "_Unexplained":
         """Fit the answered and the imputed apart, since the model may have shifted the latter."""
         frame, outcome = sets.frames[0], _outcome(sets, name, labelled)
         rows = frame[name].notna().to_numpy() & ~np.isnan(outcome).any(axis=1)
@@ -207,7 +209,7 @@ def _outcome(sets: "CompletedSets", name: str, labelled: bool) -> Floats:
     def numbers(column: pd.Series) -> Floats:
         if not labelled:
             return checks.numbers(column, blanks=True)[:, None]
-        places = pd.Index(levels, dtype=object).get_indexer(column.astype(object))
+        places = pd.Index(levels, dtype=object).get_indexer(pd.Index(column, dtype=object))
         return (places[:, None] == np.arange(len(levels))) * 1.0
 
     outcome = numbers(first)

@@ -51,8 +51,8 @@ class Multilevel:
         count, terms, width = len(intercepts), len(groups), covariates.shape[1]
         self._covariates, self._asked, self._x = covariates, asked, covariates[asked]
         self._pairs = (self._x[:, :, None] * self._x[:, None, :]).reshape(len(asked), -1)
-        self.theta = np.zeros((count, len(asked), terms))
-        self._b = np.zeros((count, width, terms))
+        self.theta: Floats = np.zeros((count, len(asked), terms))
+        self._b: Floats = np.zeros((count, width, terms))
         self.theta[..., 0] = self._b[:, :1, 0] = intercepts[:, None]
         self.effective_terms = np.zeros(count)
 

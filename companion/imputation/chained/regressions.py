@@ -80,8 +80,8 @@ class ItemRegression(ABC):
         self._pooled = min(1 + 100 * len(columns) // len(rows), len(x.terms))
         self._shape = shape = len(x.terms), len(y)
         self._factors = {g: Effects((*shape, x.factors[g][1])) for g in chosen if g in x.factors}
-        self._slopes = np.empty(0)
-        self._effects = {g: np.zeros_like(own.mode) for g, own in self._factors.items()}
+        self._slopes: Floats = np.empty(0)
+        self._effects = {g: own.mode.copy() for g, own in self._factors.items()}
 
     @abstractmethod
     def _mean(self, eta: Floats) -> Floats:
@@ -176,11 +176,11 @@ class ItemRegression(ABC):
             eta -= self._of_levels(self._effects[group], group, rows)
             for _ in range(turns):
                 mean = self._mean(eta + self._of_levels(factor.mode, group, rows))
-                sums = [
+                score, curvature, skew = [
                     _sum_by_level(part * self._counted, codes[:, rows], levels) / self.dispersion
                     for part in (self._y - mean, *self._derivatives(mean))
                 ]
-                factor.update(*sums, log_unit=self._log_unit, rng=rng)
+                factor.update(score, curvature, skew, self._log_unit, rng)
             self._effects[group] = factor.draw(rng)
             eta += self._of_levels(self._effects[group], group, rows)
 
@@ -191,6 +191,8 @@ class Logits(ItemRegression):
     Each split has a logit for its lower side. "Is it the middle of the scale?" has no straight
     line in a predictor, but "Is it in the lower half?" has.
     """
+
+    outcome: Integers
 
     def __init__(
         self, x: Predictors, chosen: list[int], rows: Integers, categories: Integers

@@ -104,7 +104,7 @@ class _Curve:
         order = np.argsort(answers)
         places = (special.ndtr(np.arange(-6, 7, 0.5)) * (len(answers) - 1)).round().astype(int)
         self._grid, self._scores = answers[order[places]], normal_scores(answers)[order[places]]
-        self._knots = np.unique(np.quantile(answers, [0.25, 0.5, 0.75])) if bends else []
+        self._knots = np.unique(np.quantile(answers, [0.25, 0.5, 0.75] if bends else []))
         self.kinds = [Kind.CURVE] * (1 + len(self._knots)) + [Kind.MAIN]
 
     def terms(self, values: Floats) -> Floats:

@@ -72,7 +72,8 @@ class Effects:
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self.mode, self._log_sd = np.zeros(shape), np.zeros((*shape[:-1], 1))
+        self.mode: Floats = np.zeros(shape)
+        self._log_sd: Floats = np.zeros((*shape[:-1], 1))
 
     def update(
         self,
