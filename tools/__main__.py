@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tools import authoring, decks, exercises, validation
@@ -28,16 +29,16 @@ def test() -> None:
     """Run every check. Each chapter runs twice: for the site, and on other seeds."""
     _run("ruff", "check")
     _run("ruff", "format", "--check")
-    # Later Pythons get a later NumPy, whose type stubs disagree with these on correct code.
-    if sys.version_info[:2] == (3, 11):
-        _run("mypy")
-    else:
-        print("Types are checked on Python 3.11 only.", flush=True)
-    book()
-    classroom()
+    # Sphinx and nbgrader leave a core free.
+    with ThreadPoolExecutor(1) as aside:
+        types = aside.submit(_check_types)
+        book()
+        classroom()
+    types.result()
     _try_exercises(_notebooks(), shifts=range(1, 2))
-    # The tests of a file share its fixtures, so they stay on one worker.
-    in_parallel = ["--numprocesses=auto", "--dist=loadfile"]
+    # The tests of a file share its fixtures, so they stay on one worker. Reordered, the files with
+    # a few slow tests would come last, and one worker would wait for the other.
+    in_parallel = ["--numprocesses=auto", "--dist=loadfile", "--no-loadscope-reorder"]
     _run("pytest", "-q", "-rs", *in_parallel, "tests", "companion")
 
 
@@ -108,6 +109,14 @@ def refresh(notebooks: list[Path]) -> None:
 def show(notebook: Path, folder: Path) -> None:
     """Print a notebook as text, and save its figures in a folder."""
     print(authoring.as_text(Page.read(notebook), folder))
+
+
+def _check_types() -> None:
+    # Later Pythons get a later NumPy, whose type stubs disagree with these on correct code.
+    if sys.version_info[:2] == (3, 11):
+        _run("mypy")
+    else:
+        print("Types are checked on Python 3.11 only.", flush=True)
 
 
 def _try_exercises(notebooks: list[Path], shifts: range) -> None:
