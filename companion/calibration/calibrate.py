@@ -124,7 +124,7 @@ def calibrate(
     ``"cbi"``
         Tam's calibrated Bayes interval, which is symmetric. In each domain the cell is a share of a
         modelled total (Tier 2), or a ratio to the most correlated one (Tier 3-NCV). The table's
-        column "link" names that variable.
+        column "link" names that variable. A cell with no sampled case has no width.
     ``"phie"``
         The quantiles of the cell over the draws. Outside Tier 1-E it is far too narrow.
 

@@ -55,11 +55,10 @@ def cbi(
 
 def with_symmetric_limits(cells: Cells, level: float) -> Cells:
     """Go the normal multiplier either side, as the paper does, even past what a cell can be."""
-    limits = intervals.symmetric(cells.estimate, cells.error, level=level)
-    low, high = np.where(cells.error > 0, limits, np.nan)
-    endless = np.where(cells.error > 0, np.inf, 0)
-    cells = replace(cells, least=cells.least - endless, most=cells.most + endless)
-    return replace(cells, low=low, high=high, df=cells.df + endless, inflation=np.ones_like(low))
+    low, high = intervals.symmetric(cells.estimate, cells.error, level=level)
+    endless = np.full(len(low), np.inf)
+    cells = replace(cells, least=-endless, most=endless)
+    return replace(cells, low=low, high=high, df=endless, inflation=np.ones_like(low))
 
 
 def diagnostics(estimator: CalibratedEstimator, found: Propagated) -> dict[str, Floats]:

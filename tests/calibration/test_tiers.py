@@ -241,3 +241,13 @@ def test_the_papers_size_fits_in_memory(interval):
     tracemalloc.stop()
     assert len(table) == 1000
     assert peak < 100e6
+
+
+def test_cbi_is_symmetric_even_in_small_and_empty_cells():
+    sample = labour_force().assign(rare=lambda x: x.index < 2)
+    final = cp.calibrate(design_of(sample), draws_for(sample), domain="state")
+    table = final.total("employed", by=["rare", "state", "job"], interval="cbi")
+    assert (table["standard_error"] == 0).any()
+    margin = stats.norm.ppf(0.975) * table["standard_error"]
+    assert_allclose(table["high"] - table["estimate"], margin, atol=1e-8)
+    assert_allclose(table["estimate"] - table["low"], margin, atol=1e-8)
