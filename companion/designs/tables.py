@@ -428,6 +428,8 @@ class Tables:
 
         A replicate weight may be zero and, after calibration, negative. A delete-one jackknife does
         not suit a statistic that rests on a quantile, whose intervals then cover far too seldom.
+        A statistic that follows a long tail, as a Gini coefficient of incomes does, is covered a
+        few points less often than its level says.
 
         Parameters
         ----------
