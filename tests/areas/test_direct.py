@@ -141,3 +141,35 @@ def test_the_log_weight_is_a_covariate_if_rates_differ_and_there_are_areas_to_sp
     x = regressors(None, Layout(design, "area", None, None), log_weight=True)
     assert x.shape[1] == columns
     np.testing.assert_allclose(x[:, 1:].T, np.tile(logs / logs.std(), (columns - 1, 1)))
+
+
+def test_small_samples_variances_are_shrunk_by_the_share_of_their_spread_that_is_noise():
+    area = np.repeat(range(4), 20)
+    direct = direct_of(stratified(np.resize([-1, 1], 80) * np.where(area % 2, 3, 1), area))
+    # Noise alone would make 4 x 19 x 0.8^2 twice a chi-square(4). Allow it two standard deviations.
+    between = 0.8**2 - 2 * (4 + 2 * np.sqrt(8)) / (4 * 19) - 1 / 9
+    expected = 1 + np.array([-0.8, 0.8] * 2) * between / (between + 2 / 19)
+    np.testing.assert_allclose(direct.smoothed_variances()[:, 0], expected)
+
+
+def test_a_design_effect_above_one_is_believed_from_two_cases():
+    home = np.repeat(range(20), 3)
+    frame = pd.DataFrame({"home": home, "area": home % 2, "y": home < 2})
+    direct = direct_of(cp.Design(frame, strata="area", clusters="home"))
+    np.testing.assert_allclose(direct.effective_sizes(), 9 * 30 / 29)  # ten homes, less one
+
+
+def test_rounding_error_is_not_taken_for_variation():
+    weights = np.random.default_rng(5).uniform(1, 9, 60)
+    assert not direct_of(stratified(0.1, np.arange(60) % 6, weights)).variances.any()
+
+
+def test_the_strata_of_a_domain_of_known_population_share_it_in_every_draw():
+    rng = np.random.default_rng(6)
+    home = np.repeat(range(80), rng.integers(1, 6, 80))
+    frame = pd.DataFrame({"home": home, "stratum": home % 4, "y": rng.normal(size=len(home))})
+    design = cp.Design(frame.assign(area=home % 4 // 2), strata="stratum", clusters="home")
+    direct = direct_of(cp.calibrate(design, known={"area": {0: 100, 1: 150}}))
+    people = direct.draw_populations(np.zeros((50, 1, 4)), rng)[:, 0]
+    assert (people.std(axis=0) > 1).all()
+    np.testing.assert_allclose(people.reshape(50, 2, 2).sum(axis=2), [[100, 150]] * 50)

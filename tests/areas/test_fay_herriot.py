@@ -69,6 +69,8 @@ def test_an_area_without_a_sample_is_predicted_and_changes_nothing(areas):
     # Its variance is the regression's, plus that of an area's effect.
     variance = (found.coefficients @ [1, 2]).var() + (found.spread**2).mean()
     assert table.loc["new", "standard_error"] ** 2 == pytest.approx(variance, rel=0.1)
+    effect = (found.means["new"] - found.coefficients @ [1, 2]) / found.spread
+    assert stats.kstest(effect, "norm").pvalue > 0.001
 
 
 def test_a_zero_standard_error_is_not_taken_as_exact(areas):

@@ -87,3 +87,18 @@ def test_a_name_with_dollar_signs_plots_as_text():
     frame = survey(np.random.default_rng(6), np.full(8, 0.4)).rename(columns={"pay": "$x^$"})
     fit(frame, "$x^$").plot_shrinkage("$x^$").figure.canvas.draw()
     plt.close()
+
+
+def test_an_area_counted_in_full_has_no_interval_to_speak_of():
+    frame = survey(np.random.default_rng(7), np.full(8, 0.4))
+    frame["population"] = np.where(frame["area"] == 0, 150, 6000)
+    design = cp.Design(frame, strata="area", population="population")
+    row = cp.fit_areas(design, "yes", domain="area", draws=2000, rng=1).summary().iloc[0]
+    assert row["interval"] == "credible"
+    np.testing.assert_allclose(row[["low", "high"]].astype(float), frame["yes"][:150].sum())
+
+
+def test_pooled_limits_of_a_rare_count_stop_at_zero():
+    rng = np.random.default_rng(8)
+    fits = [fit(survey(rng, np.full(8, 0.004))) for _ in range(2)]
+    assert pooled_summary(fits, 0.999, "credible")["low"].min() == 0
