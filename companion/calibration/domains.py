@@ -217,7 +217,7 @@ def _in_constraints(
 
 
 def _solve(constraints: Constraints, added: Floats, left_over: Booleans) -> tuple[Floats, Floats]:
-    """Find the least synthetic units that make up what the weights leave unmet, and the ties left.
+    """Find the synthetic units that make up what the weights leave unmet, and the ties left.
 
     They break the ties that are accidents of the sample, as when everyone sampled in a domain is
     employed. They cannot break those that hold in the population, as when the domains must add up
@@ -231,7 +231,15 @@ def _solve(constraints: Constraints, added: Floats, left_over: Booleans) -> tupl
     lengths, directions = np.linalg.eigh(effects.T @ effects)
     free = lengths > ROUNDING
     inverse = (effects @ directions[:, free] / lengths[free]) @ (unmet @ directions[:, free]).T
-    return sizes[left_over] * inverse, unmet @ directions[:, ~free]
+    units = sizes[left_over] * inverse
+    # Where weights and units could stand in for each other, the weights move least. The least units
+    # would shrink every weight, as noise in a regressor shrinks its slope.
+    basis = np.linalg.qr(effects @ directions[:, free], mode="complete")[0]
+    spare = sizes[left_over] * basis[:, free.sum() :]
+    moves = spare.T @ added
+    scores = moves @ constraints.reweighting.inverse
+    units += spare @ ordered_inverse(scores @ moves.T) @ (scores - scores @ added.T @ units)
+    return units, unmet @ directions[:, ~free]
 
 
 def small_domains(

@@ -135,3 +135,11 @@ def test_an_impossible_count_shows_the_direct_interval_and_no_estimate():
     assert negative.equals(table["status"] == "out of range")
     assert negative.equals(table["estimate"].isna())
     assert_allclose(table[LIMITS][negative], direct[LIMITS][negative], atol=1e-6)
+
+
+def test_known_regions_do_not_shrink_the_weights_of_small_domains():
+    # The regions' counts follow from the areas' populations, so the weights have nothing to do.
+    regions = {"region": dict.fromkeys(range(3), AREAS * PEOPLE / 3)}
+    weighted = cp.calibrate(households(np.random.default_rng(2), 240), known=regions)
+    final = cp.calibrate(weighted, totals(), domain="area")
+    assert_allclose(final.weights, weighted.weights)
