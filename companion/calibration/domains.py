@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from companion._core import checks
 from companion._core.arrays import ROUNDING, Booleans, Floats, Integers, indicators
@@ -170,7 +171,7 @@ class Synthetic:
         terms = np.eye(domains.terms.shape[1])[term]
         terms[:, 0] += people[domain, term] * ~counted[domain]
         added = _in_constraints(domains, margins, domain, terms)
-        solution = _solve(constraints, added, left_over)
+        solution = _solve(constraints, added, left_over, small[domain])
         return cls(domains, constraints, left_over, domain, terms, counted, added, *solution)
 
     def in_cells(self, splits: list[Split]) -> Floats:
@@ -216,7 +217,9 @@ def _in_constraints(
     return np.hstack(each)
 
 
-def _solve(constraints: Constraints, added: Floats, left_over: Booleans) -> tuple[Floats, Floats]:
+def _solve(
+    constraints: Constraints, added: Floats, left_over: Booleans, small: Booleans
+) -> tuple[Floats, Floats]:
     """Find the synthetic units that make up what the weights leave unmet, and the ties left.
 
     They break the ties that are accidents of the sample, as when everyone sampled in a domain is
@@ -232,13 +235,12 @@ def _solve(constraints: Constraints, added: Floats, left_over: Booleans) -> tupl
     free = lengths > ROUNDING
     inverse = (effects @ directions[:, free] / lengths[free]) @ (unmet @ directions[:, free]).T
     units = sizes[left_over] * inverse
-    # Where weights and units could stand in for each other, the weights move least. The least units
-    # would shrink every weight, as noise in a regressor shrinks its slope.
-    basis = np.linalg.qr(effects @ directions[:, free], mode="complete")[0]
-    spare = sizes[left_over] * basis[:, free.sum() :]
-    moves = spare.T @ added
+    # Where weights and small domains' units could stand in for each other, the weights move least.
+    # The least units would shrink every weight, as noise in a regressor shrinks its slope.
+    spare = sizes[left_over][small] * linalg.null_space((effects[small] @ directions[:, free]).T)
+    moves = spare.T @ added[small]
     scores = moves @ constraints.reweighting.inverse
-    units += spare @ ordered_inverse(scores @ moves.T) @ (scores - scores @ added.T @ units)
+    units[small] += spare @ ordered_inverse(scores @ moves.T) @ (scores - scores @ added.T @ units)
     return units, unmet @ directions[:, ~free]
 
 
