@@ -235,12 +235,15 @@ def _solve(
     free = lengths > ROUNDING
     inverse = (effects @ directions[:, free] / lengths[free]) @ (unmet @ directions[:, free]).T
     units = sizes[left_over] * inverse
-    # Where weights and small domains' units could stand in for each other, the weights move least.
-    # The least units would shrink every weight, as noise in a regressor shrinks its slope.
-    spare = sizes[left_over][small] * linalg.null_space((effects[small] @ directions[:, free]).T)
-    moves = spare.T @ added[small]
-    scores = moves @ constraints.reweighting.inverse
-    units[small] += spare @ ordered_inverse(scores @ moves.T) @ (scores - scores @ added.T @ units)
+    if small.any():
+        # Where weights and these units could stand in for each other, the weights move least. The
+        # least units would shrink every weight, as noise in a regressor shrinks its slope.
+        unseen = linalg.null_space((effects[small] @ directions[:, free]).T)
+        spare = sizes[left_over][small] * unseen
+        moves = spare.T @ added[small]
+        scores = moves @ constraints.reweighting.inverse
+        still_to_move = scores - scores @ added.T @ units
+        units[small] += spare @ ordered_inverse(scores @ moves.T) @ still_to_move
     return units, unmet @ directions[:, ~free]
 
 
