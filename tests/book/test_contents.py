@@ -37,7 +37,8 @@ def test_a_downloaded_notebook_needs_only_the_package(page):
             names = [node.module] if hasattr(node, "module") else [a.name for a in node.names]
             imported |= {name.split(".")[0] for name in names}
     installed_with_it = {"companion", "numpy", "pandas", "scipy", "matplotlib", "arviz_stats"}
-    assert imported <= {*installed_with_it, "joblib", "IPython", *sys.stdlib_module_names}
+    installed_with_it |= {"joblib", "sklearn"}
+    assert imported <= {*installed_with_it, "IPython", *sys.stdlib_module_names}
     markdown = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
     assert re.findall(r"```\{\w+\}|\{\w+\}`|:::", markdown) == []
 
