@@ -123,6 +123,8 @@ def discriminant_order(categories: Integers, terms: Floats, survey: Integers) ->
     scale. So the order given stays unless n R^2 rises by about twice what chance would add.
     """
     counts = np.bincount(categories)
+    if len(counts) < 3:
+        return np.arange(len(counts))
     members, centred = indicators(categories, len(counts)).T, terms - terms.mean(axis=0)
     sums, gram = members @ centred, centred.T @ centred
     explained = sums @ np.linalg.solve(gram + 1e-3 * np.diag(np.diag(gram) + 1), sums.T)

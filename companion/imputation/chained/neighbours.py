@@ -60,7 +60,10 @@ class Neighbours:
             # With the weights laid end to end, leaf by leaf, pick a point in the person's leaf.
             order = np.argsort(own.astype(np.min_scalar_type(own.max())), kind="stable")
             points = totals.cumsum()[wanted] - totals[wanted] * rng.random((count, len(people)))
-            donors[:, chain] = order[np.searchsorted(weights[order].cumsum()[:-1], points)]
+            ends = weights[order].cumsum()[:-1]
+            for drawn, each in zip(donors[:, chain], points, strict=True):
+                rising = each.argsort()  # sorted points are found several times as fast
+                drawn[rising] = order[np.searchsorted(ends, each[rising])]
         return donors
 
 

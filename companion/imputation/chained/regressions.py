@@ -169,20 +169,28 @@ class ItemRegression(ABC):
 
     def _draw_effects(self, turns: int, rng: np.random.Generator) -> None:
         """Draw each factor's effects, given the slopes and the other factors."""
-        rows = self._people.rows
+        # Only the pairs of an outcome and a person that count, by chain.
+        pairs = np.flatnonzero(self._counted)
+        outcomes, places = np.divmod(pairs, len(self._people.rows))
+        y, rows = self._y.take(pairs), self._people.rows[places]
         eta = self.predict(Coefficients(self._slopes, self._effects), self._people)
+        eta = eta.reshape(len(eta), -1).take(pairs, axis=1)
         for group, factor in self._factors.items():
             codes, levels = self._x.factors[group]
-            eta -= self._of_levels(self._effects[group], group, rows)
+            # Each pair's place among the effects, which are laid end to end.
+            cells = codes.take(rows, axis=1) + levels * outcomes
+            cells += factor.mode[0].size * np.arange(len(eta))[:, None]
+            eta -= self._effects[group].take(cells)
             for _ in range(turns):
-                mean = self._mean(eta + self._of_levels(factor.mode, group, rows))
-                score, curvature, skew = [
-                    _sum_by_level(part * self._counted, codes[:, rows], levels) / self.dispersion
-                    for part in (self._y - mean, *self._derivatives(mean))
+                mean = self._mean(eta + factor.mode.take(cells))
+                sums = [
+                    np.bincount(cells.ravel(), part.ravel(), factor.mode.size)
+                    for part in (y - mean, *self._derivatives(mean))
                 ]
+                score, curvature, skew = np.reshape(sums, (3, *factor.mode.shape)) / self.dispersion
                 factor.update(score, curvature, skew, self._log_unit, rng)
             self._effects[group] = factor.draw(rng)
-            eta += self._of_levels(self._effects[group], group, rows)
+            eta += self._effects[group].take(cells)
 
 
 class Logits(ItemRegression):
@@ -255,8 +263,3 @@ def splits(counts: Integers) -> list[tuple[int, int, int]]:
             found.append((low, cut, high))
             spans += [(low, cut), (cut, high)]
     return found
-
-
-def _sum_by_level(values: Floats, codes: Integers, levels: int) -> Floats:
-    pairs = zip(values, codes, strict=True)
-    return np.array([[np.bincount(own, row, levels) for row in rows] for rows, own in pairs])
