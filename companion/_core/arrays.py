@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -44,6 +45,12 @@ def varying_groups(values: Floats | Integers | Booleans, groups: Integers) -> In
     example[groups] = values
     varies[groups.compress(values != example.take(groups))] = True
     return np.flatnonzero(varies)
+
+
+def row_patterns(flags: Booleans) -> Integers:
+    """Number the distinct rows. NumPy's ``unique`` would take several times as long."""
+    packed = pd.DataFrame(np.packbits(flags, axis=1))
+    return packed.groupby(list(packed)).ngroup().to_numpy()
 
 
 def batches(rows: int, width: int) -> list[slice]:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from companion._core import checks
-from companion._core.arrays import ROUNDING, Floats, Integers
+from companion._core.arrays import ROUNDING, Floats, Integers, row_patterns
 from companion.designs.variance import Matrix, Sums
 
 
@@ -51,6 +51,13 @@ class Replicates:
                 "weights in the same units: if they are factors, multiply each by the weight."
             )
         return cls(weights, np.broadcast_to(scales, len(names)), max(_rank(weights) - 1, 1))
+
+    def clusters(self, full: Floats) -> Integers:
+        """Number the groups of people whom the same replicates drop, or weight well down.
+
+        The replicates' factors themselves would differ within a cluster, if they were calibrated.
+        """
+        return row_patterns((self.weights < 0.75 * full).T)
 
     def units(self, groups: Integers, count: int) -> Integers:
         """Count the clusters that the replicates tell apart in each group of people."""

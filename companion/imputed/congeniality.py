@@ -46,11 +46,11 @@ def refuse_bias(
     *,
     weights: Floats | None,
     strata: Sequence[str],
-    clusters: str | None = None,
+    clusters: Integers | None,
 ) -> None:
     """Refuse an analysis of some columns, as numbers and as labels, if it would be biased.
 
-    ``weights`` is None if the model took them in.
+    ``weights`` is None if the model took them in. ``clusters`` numbers each person's cluster.
     """
     as_labels = dict.fromkeys(amounts, False) | dict.fromkeys(groups, True)
     origins, frame = sets.origins(as_labels), sets.frames[0]
@@ -83,13 +83,14 @@ def refuse_bias(
             )
         if clusters is None:
             continue
-        codes = frame.groupby([*strata, clusters], observed=True).ngroup().to_numpy()
-        if (lost := residuals.lost_variance(weights, codes)) > _TOLERATED_ERROR**2:
+        if (lost := residuals.lost_variance(weights, clusters)) > _TOLERATED_ERROR**2:
             raise ValueError(
                 f"People in one cluster give alike answers to {name!r}, but its imputation model "
-                f"did not take {clusters!r} in as clusters, so its variances should be about "
-                f"{1 + lost:.1f} times what they would show. Impute again with the clusters among "
-                "the predictors, as a column of the category dtype with a label for each cluster."
+                f"did not take the clusters in, so its variances should be about {1 + lost:.1f} "
+                "times what they would show. Impute again with the clusters among the predictors, "
+                "as a column of the category dtype with a label for each cluster. If the file has "
+                "only replicates, the labels are "
+                "data[replicates].lt(0.75 * data[weights], axis=0).groupby(replicates).ngroup()."
             )
 
 

@@ -43,7 +43,8 @@ class ImputedDesign(Tables):
     An imputation model treats its items as unrelated to whatever it did not see. So a table or a
     regression that relates an imputed item to a variable left out of that model is refused, unless
     that variable is made by `assign` from the model's own, or only merges their levels. So is one
-    that the data show to be biased, by weights or clusters that the model did not take in.
+    that the data show to be biased, by weights or clusters that the model did not take in. That
+    includes the clusters that replicate weights stand for.
 
     Parameters
     ----------
@@ -124,7 +125,10 @@ class ImputedDesign(Tables):
                         f"{role}: {name!r} differs between the completed data sets, and a design "
                         "must be known."
                     )
-        self._strata, self._clusters = checks.as_list(strata), clusters
+        self._strata = checks.as_list(strata)
+        self._clusters = None if clusters is None else design.plan.clusters
+        if design.replicates:
+            self._clusters = design.replicates.clusters(design.weights)
         self._unseen_weights = None if weights in self._sets.imputed else design.weights
         shared = not self._sets.is_imputed(checks.as_list(weights) + checks.as_list(replicates))
         self.designs: list[Any] = [

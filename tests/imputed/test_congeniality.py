@@ -113,7 +113,7 @@ def test_clusters_that_matter_must_be_in_the_model(sd, size, saved):
             imputed = pd.read_csv(io.StringIO(imputed.to_long().to_csv(index=False)))
         return cp.ImputedDesign(imputed, clusters="cluster")
 
-    with pytest.raises(ValueError, match="did not take 'cluster' in as clusters"):
+    with pytest.raises(ValueError, match="did not take the clusters in"):
         design("x").mean("y")
     assert design("x").mean("x")["status"].item() == "ok"
     assert design("x", "cluster").mean("y")["status"].item() == "ok"
@@ -123,6 +123,38 @@ def test_clusters_that_matter_must_be_in_the_model(sd, size, saved):
 def test_clusters_that_do_little_harm_are_let_through(sd, size):
     imputed = cp.impute(clustered(sd, size), items="y", predictors="x", m=8, rng=1)
     assert cp.ImputedDesign(imputed, clusters="cluster").mean("y")["status"].item() == "ok"
+
+
+def with_replicates(frame, kind):
+    """Hide the clusters in calibrated replicates, as a public file does."""
+    rng, cluster = np.random.default_rng(2), frame["cluster"].to_numpy()
+    if kind == "jackknife":
+        factors, scale = (cluster[:, None] % 40 != np.arange(40)) * 40 / 39, 39 / 40
+    elif kind == "Fay":
+        signs = rng.choice([-1, 1], (1200, 40))[cluster // 2] * (-1) ** cluster[:, None]
+        factors, scale = 1 + signs / 2, 4 / 40
+    else:
+        factors, scale = rng.poisson(size=(1200, 40))[cluster], 1 / 40
+    names = [f"replicate_{k}" for k in range(40)]
+    replicates = pd.DataFrame(10 * factors * rng.uniform(0.95, 1.05, factors.shape), columns=names)
+    layout = {"weights": "w", "replicates": names, "replicate_scale": scale}
+    return frame.drop(columns="cluster").assign(w=10.0).join(replicates), layout
+
+
+@pytest.mark.parametrize("kind", ["jackknife", "Fay", "bootstrap"])
+def test_clusters_that_replicates_hide_are_found_and_the_remedy_works(kind):
+    def mean(data, layout, *predictors):
+        imputed = cp.impute(data, items="y", predictors=list(predictors), m=8, rng=1)
+        return cp.ImputedDesign(imputed, **layout).mean("y")
+
+    assert mean(*with_replicates(clustered(0, 30), kind), "x")["status"].item() == "ok"
+    data, layout = with_replicates(clustered(0.6, 30), kind)
+    with pytest.raises(ValueError, match="did not take the clusters in") as refusal:
+        mean(data, layout, "x")
+    labels = eval(str(refusal.value).split("labels are ")[1].rstrip("."), {"data": data, **layout})
+    assert (labels.factorize()[0] == np.arange(1200) // 30).all()
+    remedied = mean(data.assign(cluster=labels.astype("category")), layout, "x", "cluster")
+    assert remedied["status"].item() == "ok"
 
 
 def test_a_term_that_was_left_out_is_refused():

@@ -15,10 +15,16 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from companion._core.arrays import Booleans, Floats, Integers, indicators, inverse_root
+from companion._core.arrays import (
+    Booleans,
+    Floats,
+    Integers,
+    indicators,
+    inverse_root,
+    row_patterns,
+)
 
 _COMMON_SHARE = 0.05  # a pattern of blanks this common is worth a block of its own
 
@@ -165,7 +171,7 @@ class Blocks:
 
     def __init__(self, model: NormalModel) -> None:
         carried, surveys = _items_to_carry(model), len(model.covariates)
-        self.block = _patterns(carried)
+        self.block = row_patterns(carried)
         _, first, self.sizes = np.unique(self.block, return_index=True, return_counts=True)
         self.carried, self.holes = carried[first], carried & np.isnan(model.y)
         groups, self.group = np.unique(self.block * surveys + model.survey, return_inverse=True)
@@ -192,7 +198,7 @@ class Respondents:
 
         # People with as many holes are drawn together, and those of one pattern share a matrix.
         counts, self._holes = holes.sum(axis=1), []
-        patterns = _patterns(holes) * len(self._runs) + self._block
+        patterns = row_patterns(holes) * len(self._runs) + self._block
         for count in np.unique(counts[counts > 0]):
             people = np.flatnonzero(counts == count)
             items = np.nonzero(holes[people])[1].reshape(-1, count)
@@ -254,12 +260,6 @@ def _items_to_carry(model: NormalModel) -> Booleans:
     return carried | (_people_alike(carried) < fewest)
 
 
-def _patterns(flags: Booleans) -> Integers:
-    """Number the distinct rows."""
-    packed = pd.DataFrame(np.packbits(flags, axis=1))
-    return packed.groupby(list(packed)).ngroup().to_numpy()
-
-
 def _people_alike(flags: Booleans) -> Integers:
-    patterns = _patterns(flags)
+    patterns = row_patterns(flags)
     return np.bincount(patterns)[patterns, None]
