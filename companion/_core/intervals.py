@@ -54,6 +54,9 @@ def gamma(
     Each limit is a quantile of the gamma distribution that has the count's mean and variance, once
     a case of weight ``one_fewer`` is taken away, or one of weight ``one_more`` is added. With
     ``one_fewer=0`` and equal weights, these are the exact Poisson limits.
+
+    As a variance grows far beyond the count, all the gamma's quantiles fall to zero. So the upper
+    limit is at least the normal one.
     """
 
     def quantile(change: Floats, probability: float) -> Floats:
@@ -62,7 +65,8 @@ def gamma(
         return np.where(mean > 0, limit, 0.0)
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        return quantile(-one_fewer, (1 - level) / 2), quantile(one_more, (1 + level) / 2)
+        low, high = quantile(-one_fewer, (1 - level) / 2), quantile(one_more, (1 + level) / 2)
+    return low, np.maximum(high, symmetric(total, np.sqrt(variance), level=level)[1])
 
 
 def clopper_pearson(

@@ -143,7 +143,7 @@ class Cells:
             "undefined": np.isnan(self.estimate) & ~nobody & (self.kind == "statistic"),
             "empty": np.isnan(self.estimate) | nobody,
             "no variation": error == 0,
-            "small": (few & ~exact) | np.isnan(error),
+            "small": ((few | (self.df < 2)) & ~exact) | np.isnan(error),
             "blanks left out": self.blank > 0,
         }
         return np.select(list(conditions.values()), list(conditions), "ok")

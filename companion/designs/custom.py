@@ -92,8 +92,8 @@ class Custom:
             n=n,
             df=np.minimum(df, len(scales)),
             inflation=inflation,
-            # What one more person might change. That the replicates agree never makes it zero.
-            unit=np.fmax(error / np.sqrt(n.clip(1)), np.finfo(float).tiny),
+            # What one more person might change, which replicates that all agree do not show.
+            unit=np.where(error > 0, error / np.sqrt(n.clip(1)), np.nan),
         )
 
 

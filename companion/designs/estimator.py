@@ -10,7 +10,7 @@ import pandas as pd
 
 from companion._core.arrays import ROUNDING, Booleans, Floats, Integers
 from companion._core.columns import Columns
-from companion.designs.cells import Cells
+from companion.designs.cells import Cells, caution
 from companion.designs.grids import Factor, Totals
 from companion.designs.replicates import Replicates
 from companion.designs.variance import (
@@ -160,7 +160,9 @@ class Estimator:
     def completed(self, measured: Measured, variance: Floats, exact: Booleans) -> Cells:
         """Give cells their variances, and the size of a simple random sample of equal precision.
 
-        A cell without variance gets Kish's size.
+        A cell without variance gets Kish's size. One cluster shows no spread, though calibration
+        may leave it a trace of one. So limits on under two degrees of freedom are at least those of
+        Kish's size.
         """
         found, cells, members = measured
         population, sizes = self.weights @ members, abs(self.weights)
@@ -170,7 +172,9 @@ class Estimator:
         effective_n = np.divide(population * spread, variance, kish + 0 * spread, where=measurable)
         variance = np.where(np.isnan(cells.unit), np.nan, variance)
         unit = np.where(exact, 0, cells.unit)
-        return replace(cells, variance=variance, unit=unit, effective_n=effective_n)
+        cells = replace(cells, variance=variance, unit=unit, effective_n=effective_n)
+        least = caution(cells.df, 1) * effective_n / kish.clip(1)
+        return replace(cells, inflation=np.fmax(cells.inflation, least))
 
     def degrees_of_freedom(
         self, loadings: Matrix, used_by_fit: Callable[[], Floats | float] = float

@@ -9,7 +9,7 @@ import numpy as np
 from companion._core import checks, intervals
 from companion._core.arrays import ROUNDING, Floats, Integers
 from companion._core.columns import Columns
-from companion.designs.cells import Cells
+from companion.designs.cells import Cells, caution
 from companion.designs.estimator import Estimator, Measured
 from companion.designs.grids import Factor, Grid, Totals
 from companion.designs.ratios import added_weight, answering, not_all_blank
@@ -61,7 +61,8 @@ class Quantile:
         unit, variance = added_weight(estimator, base) / size, estimator.variance(share)
         # Where nobody sampled is above the quantile, the share's variance is the binomial one.
         varies, inner = share.estimate < 1 - ROUNDING, (wanted > 0) & (wanted < 1)
-        error = np.sqrt(np.where(varies, variance, wanted * (1 - wanted) * unit))
+        binomial = wanted * (1 - wanted) * unit
+        error = np.sqrt(np.where(varies, variance, binomial))
         # A heap of equal values takes the share well past the one wanted. Go one person past it.
         centre = np.minimum(share.estimate, wanted + curve.heaviest_at(estimate) / size)
 
@@ -75,7 +76,8 @@ class Quantile:
         influence = scale_columns(share.influence, -slope)
 
         df, inflation = estimator.df_of_means(members)
-        reach = intervals.multiplier(df, level) * np.sqrt(inflation) * error
+        cautious = np.maximum(inflation * error**2, caution(df, 1) * binomial)
+        reach = intervals.multiplier(df, level) * np.sqrt(cautious)
         described = Cells.of(
             "quantile",
             estimate,

@@ -181,14 +181,15 @@ class Tables:
                 The limits allow for a variance that is ``inflation`` times the square of the
                 standard error, with ``df`` degrees of freedom. By Bell and McCaffrey's rule, these
                 follow the clusters that carry the estimate's weight, and what means, coefficients
-                and known totals have used up. With replicates, a large cell's ``df`` is estimated
-                from some of its people, and so can change a little with the order of the rows.
+                and known totals have used up. Under two degrees of freedom, the limits are no
+                narrower than a simple random sample's. With replicates, a large cell's ``df`` is
+                estimated from some of its people, and so can change a little with the rows' order.
             ``status``
                 ``"ok"``, or the first that applies of: ``"fixed"`` by the design or a known total;
                 ``"out of range"``, where a model gives an impossible value (see `calibrate`);
                 ``"model only"``, with no case in the sample; ``"empty"``; ``"no variation"``, as
-                at 0% or 100%; ``"small"``, with under 30 cases, or 100 for a total of amounts;
-                and ``"blanks left out"``.
+                at 0% or 100%; ``"small"``, with under 30 cases, or 100 for a total of amounts,
+                or under two degrees of freedom; and ``"blanks left out"``.
             ``kind``, ``unit``
                 Which limits apply, and what one more sampled person would add to the estimate.
 
@@ -454,7 +455,8 @@ class Tables:
         pandas.DataFrame
             The columns of `total`, with Student's limits, and a row for each cell and label. A
             result is blank, with the status ``"undefined"``, if under some weights it is not a
-            finite number or its cell has no weight.
+            finite number or its cell has no weight. One on which all the replicates agree, as they
+            do within a single cluster, has no limits.
 
         Examples
         --------

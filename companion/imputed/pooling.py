@@ -30,6 +30,7 @@ def pool_cells(sets: list[Cells], answered: Integers, level: float) -> Cells:
     each, average = combine(sets, np.array), combine(sets, _average)
     pooled = rubin.combine(each.estimate, each.variance, average.df)
     cautious = rubin.combine(each.estimate, each.variance * each.inflation, average.df)
+    cautious = cautious._replace(df=cautious.df.clip(1))  # as a design's own are
     # A cell that the imputations move by rounding alone keeps all that its design gave it.
     moved = pooled.between > (ROUNDING / 100 * pooled.estimate) ** 2
     variance = np.where(moved, pooled.variance, average.variance)

@@ -395,7 +395,7 @@ def _read_across(across: checks.Names, index: pd.Index) -> list[str]:
 def _withhold(table: pd.DataFrame, withheld: Booleans) -> pd.DataFrame:
     cells = table[[name for name in _KEPT if name in table]].copy()
     # A sample that shows no spread has not measured the error, whatever its formula says.
-    unmeasured = (cells["standard_error"] == 0) & (cells["high"] > cells["low"])
+    unmeasured = (cells["standard_error"] == 0) & (cells["high"] != cells["low"])
     cells.loc[unmeasured, ["standard_error", "cv"]] = np.nan
     if "interval" in cells:
         errors = cells.columns.difference(["estimate", "tier", "interval", *reliability.SIZES])

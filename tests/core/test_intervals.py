@@ -35,6 +35,13 @@ def test_gamma_limits_of_an_unweighted_count_are_the_exact_poisson_ones():
     assert np.allclose(stats.poisson.cdf(count, high), 0.025)
 
 
+@given(st.floats(0.1, 100), st.sampled_from([0.8, 0.95, 0.99]))
+def test_gamma_limits_hold_the_count_however_large_its_variance(count, level):
+    variances = count * np.logspace(0, 8, 50)
+    low, high = intervals.gamma(np.full(50, count), variances, np.zeros(50), np.ones(50), level)
+    assert (low < count).all() and (count + np.sqrt(variances) < high).all()
+
+
 def test_logit_limits_match_r():
     # plogis(qlogis(0.2) + qt(c(0.05, 0.95), 9) * 0.04 / (0.2 * 0.8))
     expected = [0.136511396877, 0.283327372408]

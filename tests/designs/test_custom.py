@@ -100,6 +100,16 @@ def test_a_known_total_has_no_error():
     assert_allclose(table[FIGURES], [[26_000, 0], [25_000, 0]])
 
 
+def test_replicates_that_all_agree_give_no_limits_and_publish_no_error():
+    frame = pd.DataFrame({"cluster": np.arange(40) // 20, "y": np.arange(40.0), "w": 1.0})
+    frame["up"], frame["down"] = 0.5 + frame["cluster"], 1.5 - frame["cluster"]
+    design = cp.Design(frame, weights="w", replicates=["up", "down"], replicate_scale=2)
+    table = design.estimate(lambda x, w: np.average(x["y"], weights=w), by="cluster")
+    assert table["estimate"].tolist() == [9.5, 29.5]
+    assert set(table["status"]) == {"no variation"}
+    assert cp.publish(table).table[["standard_error", "low", "high"]].isna().all(axis=None)
+
+
 def test_memory_does_not_grow_with_the_replicates():
     design = DESIGNS["calibrated"]()
     design.estimate(mean_income, replicates=2)

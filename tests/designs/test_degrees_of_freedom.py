@@ -109,3 +109,23 @@ def test_a_level_that_lies_in_two_clusters_is_covered():
         cp.Design(frame.assign(y=y), clusters="cluster").regress("y ~ rare")[1:] for y in outcomes
     )
     assert (fits["p_value"] < 0.05).mean() < 0.05 + 3 * simulation_error(0.05, 100)
+
+
+@pytest.mark.parametrize("replicated", [False, True])
+@pytest.mark.parametrize(
+    ("method", "y", "truth"), [("mean", "y", 0), ("mean", "yes", 0.5), ("quantile", "y", 0)]
+)
+def test_a_cell_within_one_cluster_is_covered_after_calibration(replicated, method, y, truth):
+    rng, cluster = np.random.default_rng(1), np.repeat(range(100), 300)
+    frame = pd.DataFrame({"cluster": cluster, "y": rng.normal(size=len(cluster)), "w": 1.0})
+    frame = frame.assign(yes=frame["y"] > 0, group=rng.integers(3, size=len(cluster)))
+    layout = {"clusters": "cluster"}
+    if replicated:
+        names = [f"fay_{k}" for k in range(40)]
+        factors = pd.DataFrame(rng.choice([0.5, 1.5], (100, 40))[cluster], columns=names)
+        frame, layout = frame.join(factors), {"replicates": names, "replicate_scale": 4 / 40}
+    known = {"group": dict.fromkeys(range(3), 10_000)}
+    design = cp.calibrate(cp.Design(frame, weights="w", **layout), known=known)
+    table = getattr(design, method)(y, by="cluster")
+    assert ((table["low"] > truth) | (table["high"] < truth)).mean() < 0.05
+    assert set(table["status"]) <= {"small", "no variation"}

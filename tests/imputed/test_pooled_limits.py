@@ -98,3 +98,10 @@ def test_a_median_that_each_set_pins_down_has_only_the_spread_between_them():
     cell = cp.ImputedDesign(long).quantile("y").iloc[0]
     rubin = cp.pool([1, 0, 1, 0], [0] * 4)
     assert_allclose(cell[LIMITS].tolist(), [rubin.low, rubin.high])
+
+
+def test_a_count_on_one_degree_of_freedom_keeps_limits_that_hold_it():
+    frames = [pd.DataFrame({"id": range(6), "poor": [k % 2, 0, 0, 0, 0, 0]}) for k in range(3)]
+    row = cp.ImputedDesign(frames, df=1).total("poor").iloc[0]
+    assert row["df"] == 1
+    assert row["low"] < row["estimate"] == pytest.approx(1 / 3) and row["high"] > 1
