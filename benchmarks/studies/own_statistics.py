@@ -18,8 +18,8 @@ import pandas as pd
 
 import companion as cp
 
-REPLICATIONS, IMPUTATIONS, REPLICATES = 250, 5, 50
-HOUSEHOLDS = [1_002]
+REPLICATIONS, IMPUTATIONS, REPLICATES = 1000, 5, 50
+HOUSEHOLDS = [1_002, 4_002]
 DESIGN = {"weights": "weight", "strata": "state", "population": "population"}
 PREDICTORS = ["state", "age", "education", "members", "workers"]
 
