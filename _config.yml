@@ -74,9 +74,11 @@ sphinx:
       makeindex: ""
       printindex: ""
       # Chapters and figures carry their own typed numbers. Links are upright, since italics define.
+      # With a lower \tymax, one long cell cannot squeeze a table's other columns.
       preamble: |
         \usepackage{adjustbox, booktabs, caption, multicol}
         \newcolumntype{T}{L}
+        \AtBeginDocument{\setlength{\tymax}{0.8\textwidth}}
         \protected\def\sphinxcrossref#1{#1}
         \protected\def\sphinxsamedocref#1{#1}
         \newenvironment{sphinxclasscolumns}{\begin{multicols}{2}\small\raggedright}{\end{multicols}}
